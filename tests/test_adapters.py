@@ -86,7 +86,7 @@ def test_all_adapters_play_the_same_episodes():
     np.testing.assert_allclose(
         row_infos[9]["terminal_observation"]["loss"], observation["loss"][1], atol=1e-6
     )
-    assert row_infos[9]["accuracy"] == pytest.approx(infos["device_1"]["accuracy"])
+    assert row_infos[9]["accuracy"] == pytest.approx(infos["agent_1"]["accuracy"])
     following, _ = single.reset()
     np.testing.assert_allclose(row_observations["position"][8:], following["position"], atol=1e-6)
     # Gymnasium's vector environment spends a step on the reset.
@@ -159,7 +159,7 @@ def test_misuse_names_its_cause_and_loses_nothing(name):
 
     def step(actions):
         return env.step(
-            {f"device_{i}": a for i, a in enumerate(actions)} if name == "parallel" else actions
+            {f"agent_{i}": a for i, a in enumerate(actions)} if name == "parallel" else actions
         )
 
     with pytest.raises(ResetNeeded, match="reset"):

@@ -19,7 +19,7 @@ Infos = dict[str, dict[str, Any]]
 
 
 class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
-    """One network, with an agent per honest device, named ``device_0`` and so on.
+    """One network, with an agent per honest device, named ``agent_0`` and so on.
 
     Observation, action, reward, start and end are those of one device in ``cflenv/CFL-v0``.
 
@@ -42,7 +42,8 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
         overrides = {} if max_cycles is None else {"num_rounds": max_cycles}
         self.batched = VisibleEnv(load_scenario(scenario, overrides), 1, render_mode, torch_device)
         self.render_mode = render_mode
-        self.possible_agents = [f"device_{row}" for row in range(self.batched.num_honest)]
+        # TorchRL makes the names' stem a key, and it keeps "device" for itself.
+        self.possible_agents = [f"agent_{row}" for row in range(self.batched.num_honest)]
         self.agents: list[str] = []
         self.state_space = self.batched.state_space
         # Each agent's spaces are its own, so that seeding one leaves the others alone.
