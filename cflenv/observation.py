@@ -18,6 +18,7 @@ MAX_OFFSET = 4.0
 MAX_LOSS = 5.0
 MAX_ID = 10_000
 AGE_HALF_ROUNDS = 10
+FAMILIAR_MESSAGES = 5
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ class Full(Observation):
             "recency": box(0, 1, k),
             "distance": box(0, 1, k),
             "verdict": box(0, 1, k),
+            "acceptance": box(0, 1, k),
+            "familiarity": box(0, 1, k),
             "age": box(0, 1, k),
             "own_loss": box(0, 1, 1),
             "battery": box(0, 1, 1),
@@ -109,6 +112,8 @@ class Full(Observation):
             "recency": AGE_HALF_ROUNDS / (missed_rounds + AGE_HALF_ROUNDS),
             "distance": notes["distance"],
             "verdict": notes["verdict"],
+            "acceptance": notes["acceptance"],
+            "familiarity": notes["num_messages"] / (notes["num_messages"] + FAMILIAR_MESSAGES),
             "age": notes["age"] / (notes["age"] + 1),
         }
         known = torch.where(near.neighbors.exists[:, honest], torch.stack([*per_link.values()]), 0)

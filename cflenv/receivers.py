@@ -16,6 +16,8 @@ from cflenv.local_data import LocalData
 
 # A device remembers this many times as many neighbors as it can hear at once.
 _NOTEBOOK_DEPTH = 5
+# About how many of a sender's messages the running mean of its verdicts covers.
+_ACCEPTANCE_SPAN = 10
 
 
 class Receivers:
@@ -29,8 +31,8 @@ class Receivers:
         self._capacity = min(num_devices, _NOTEBOOK_DEPTH * max(num_slots, 1))
 
     def blank_notebook(self, models: Tensor) -> Notebook:
-        strangers = {"age": 0, "distance": 0, "verdict": 0, **self.rule.remembers}
-        return Notebook.blank(models, self._capacity, strangers)
+        strangers = dict.fromkeys(("age", "distance", "verdict", "acceptance", "num_messages"), 0.0)
+        return Notebook.blank(models, self._capacity, strangers | self.rule.remembers)
 
     def context(self, update: Update, holdings: Tree, random: Random) -> Context:
         devices = self.devices
@@ -54,13 +56,19 @@ class Receivers:
         model = torch.where(adopts, take(inbox.pool, inbox.row.gather(-1, slot)[..., 0]), own)
         return replace(outcome, model=model, verdict=trusted.to(own.dtype))
 
-    def notes(self, own: Tensor, inbox: Inbox, outcome: Outcome, random: Random) -> Memory:
-        """What each learner writes down about the senders that it heard."""
-        gap = distances(own, inbox)
+    def notes(
+        self, memory: Memory, own: Tensor, inbox: Inbox, outcome: Outcome, random: Random
+    ) -> Memory:
+        """What each learner has written down about its senders, once it has heard them."""
+        gap, num_messages = distances(own, inbox), memory["num_messages"] + 1
+        newest_share = num_messages.clamp(max=_ACCEPTANCE_SPAN).reciprocal_()
         return {
+            **memory,
             "heard_round": random.round[:, None, None],
             "age": inbox.age,
             "distance": (gap / (gap + own.norm(dim=-1, keepdim=True) + 1e-12)).nan_to_num(1),
             "verdict": outcome.verdict,
+            "acceptance": memory["acceptance"].lerp(outcome.verdict.float(), newest_share),
+            "num_messages": num_messages,
             **outcome.memory,
         }

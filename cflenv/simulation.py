@@ -230,6 +230,6 @@ class Simulation:
         rule = partial(receivers.aggregate, models, context, memory, phase.adopt_from)
         received = self.adversary.tamper(inbox, rule, state.update, active, random, state.holdings)
         outcome = rule(received)
-        notes = memory | receivers.notes(models, received, outcome, random)
+        notes = receivers.notes(memory, models, received, outcome, random)
         notebook = notebook.write(received.sender, received.valid, notes)
         return Exchange(models, inbox, received, outcome), notebook
