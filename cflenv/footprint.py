@@ -5,10 +5,15 @@ import torch
 
 from cflenv.common.tensors import map_tree
 from cflenv.devices import Devices
+from cflenv.learning.classification import Labelled
+from cflenv.learning.models import Dense
+from cflenv.learning.online import TEST_SHAPE, Online
 
-# Copies of every message that are alive at the peak of a step, and of every batch.
+# Copies of every message that are alive at the peak of a step, of every batch and its activations,
+# and of each sample's gradient.
 _MESSAGE_COPIES = 10
 _BATCH_COPIES = 4
+_GRADIENT_COPIES = 5
 
 
 def bytes_per_network(devices: Devices) -> int:
@@ -17,11 +22,10 @@ def bytes_per_network(devices: Devices) -> int:
     network = scenario.network
     num_slots = scenario.links.num_slots(network)
     width = scenario.clock.inbox_width(num_slots, network.num_devices)
-    num_features = devices.task.test.inputs.shape[-1]
     num_nodes = 1 + network.num_neighbors + network.num_neighbors**2
     values_per_device = (
         _MESSAGE_COPIES * devices.num_values
-        + _BATCH_COPIES * scenario.learner.samples_per_round * num_features
+        + _values_to_learn(devices)
         + 4 * scenario.partition.samples_per_device
         + 4 * num_nodes * network.num_neighbors
         # Every message of an inbox against every other, and against the notebook.
@@ -32,6 +36,23 @@ def bytes_per_network(devices: Devices) -> int:
     message = torch.empty(1, devices.num_values, device="meta")
     map_tree(mail.append, scenario.clock.no_mail(message, network.num_devices, num_slots))
     return 4 * network.num_devices * values_per_device + 3 * sum(each.nbytes for each in mail)
+
+
+def _values_to_learn(devices: Devices) -> int:
+    """What one device holds while it trains and is scored, besides its messages."""
+    data, learner = devices.scenario.data, devices.learner
+    architecture, num_features = devices.objective.architecture, devices.task.test.inputs.shape[-1]
+    values = _BATCH_COPIES * learner.samples_per_round * num_features
+    if isinstance(data, Online):
+        values += TEST_SHAPE[0] * data.adaptation_size * num_features
+    if isinstance(architecture, Dense):
+        num_scored = data.validation_size if isinstance(data, Labelled) else 0
+        num_units = sum(fan_out for _, fan_out in architecture.shapes)
+        values += max(_BATCH_COPIES * learner.batch_size, num_scored) * num_units
+    elif devices.num_values > devices.num_weights:
+        # To send a precision too, a module keeps a gradient for each sample.
+        values += _GRADIENT_COPIES * learner.batch_size * devices.num_weights
+    return values
 
 
 def check_fits(devices: Devices, num_networks: int, torch_device: torch.device) -> None:

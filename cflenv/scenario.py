@@ -21,7 +21,7 @@ from cflenv.aggregation import Rule
 from cflenv.aggregation.averaging import Mean
 from cflenv.attacks import Attack
 from cflenv.attacks.noise import RandomWeights
-from cflenv.common.files import write_atomically
+from cflenv.common.files import check_format_version, read_limited, write_atomically
 from cflenv.common.names import unknown
 from cflenv.common.settings import Part, Settings, explain
 from cflenv.learning.classification import Images
@@ -29,6 +29,7 @@ from cflenv.learning.learners import Bayes, Learner
 from cflenv.learning.models import Mlp, Model
 from cflenv.learning.partitions import Dirichlet, Partition
 from cflenv.learning.task import Data
+from cflenv.limits import check_limits
 from cflenv.network.channel import Channel, Rayleigh
 from cflenv.network.clock import Clock, Rounds
 from cflenv.network.links import Links, Threshold
@@ -42,6 +43,7 @@ from cflenv.privacy.estimate import Estimate
 from cflenv.reward import Reward, Yang
 
 FORMAT_VERSION = 1
+MAX_FILE_BYTES = 10_000_000
 
 
 class ScenarioError(ValueError):
@@ -87,6 +89,7 @@ class Scenario(Settings):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
+        check_limits(self)
         self.links.check(self.network)
         return self
 
@@ -127,13 +130,10 @@ class Scenario(Settings):
         version = settings.pop("format_version", FORMAT_VERSION)
         if not table:
             raise ScenarioError("there are no settings; for the defaults, use the preset 'small'")
-        if not isinstance(version, int):
-            raise ScenarioError(f"format_version must be a whole number, got {version!r}")
-        if version != FORMAT_VERSION:
-            raise ScenarioError(
-                f"format_version is {version!r}, but this cflenv reads {FORMAT_VERSION}; "
-                "a newer format needs a newer cflenv"
-            )
+        try:
+            check_format_version(version, FORMAT_VERSION)
+        except ValueError as error:
+            raise ScenarioError(str(error)) from None
         return _validate(settings, folder)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -165,16 +165,17 @@ def load_scenario(
 def _read(name: str | os.PathLike[str]) -> Scenario:
     if name in presets():
         return _read(str(files("cflenv.presets") / f"{name}.toml")).override({"name": name})
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if not path.is_file():
         if path.suffix or len(path.parts) > 1:
             raise ScenarioError(f"there is no scenario file {path}")
         raise ScenarioError(unknown("preset", str(name), presets()))
     try:
-        return Scenario.from_dict(tomllib.loads(path.read_text("utf-8-sig")), path.parent)
+        text = read_limited(path, MAX_FILE_BYTES).decode("utf-8-sig")
+        return Scenario.from_dict(tomllib.loads(text), path.parent)
     except UnicodeDecodeError:
         raise ScenarioError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, ScenarioError) as error:
+    except (ValueError, RecursionError) as error:
         raise ScenarioError(f"{path}: {error}") from None
 
 

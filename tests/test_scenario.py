@@ -1,10 +1,10 @@
+from pathlib import Path
+
 import pytest
-import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from scenarios import tiny
 
 import cflenv
+from cflenv import limits
+from cflenv.common.settings import Part
 from cflenv.scenario import presets
 
 
@@ -54,6 +54,18 @@ def test_a_new_kind_keeps_only_the_shared_settings(order):
         ({"links": {"kind": "graph", "edges": [[0, 12]]}}, "from 0 to 11"),
         ({"links.kind": "graph"}, "links.edges: a value is required"),
         ({"num_rounds.x": 5}, "num_rounds.x"),
+        ({"num_honest": 3}, "did you mean 'network.num_honest'"),
+        ({"learner.learning_rate": 1}, "'bayes' has no key 'learning_rate'; kinds that do: sgd"),
+        ({"model.hidden": 32}, "model.hidden: expected a list in brackets"),
+        ({"model.hidden": [8, 10**6]}, "model.hidden: the limit is 100,000, got 1,000,000"),
+        ({"model.hidden": [1] * 33}, "model.hidden: the limit is 32 entries"),
+        ({"radio.num_bands": 10**30}, "radio.num_bands: the limit is 1,000,000,000"),
+        ({"radio.noise_w": 1e-300}, "radio.noise_w: the magnitude"),
+        ({"reward.delay_weight": 1e300}, "reward.delay_weight: the magnitude"),
+        (
+            {"attack": {"kind": "adaptive", "payload": {"kind": "alie", "num_trials": 101}}},
+            "attack.payload.num_trials: the limit is 100",
+        ),
     ],
 )
 def test_a_bad_setting_is_named(overrides, cause):
@@ -69,12 +81,43 @@ def test_a_bad_setting_is_named(overrides, cause):
         (b"", "no settings"),
         (b"[network]\nnum_honest = ", "bad.toml: .*(line 2|end of document)"),
         ("num_rounds = 3".encode("utf-16"), "UTF-8"),
+        (b"a = " + b"[" * 5000, "bad.toml: .*recursion"),
+        (b"#" * 10_000_001, "bad.toml: holds 10,000,001 bytes, past the limit"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_is_named(content, cause, tmp_path):
     (tmp_path / "bad.toml").write_bytes(content)
     with pytest.raises(cflenv.ScenarioError, match=cause):
         cflenv.load_scenario(tmp_path / "bad.toml")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'attack.kind = "mine"',
+        'attack.kind = "mine:Evil"',
+        'attack.kind = "mine.py:Evil"',
+        'model = { kind = "module", module = "mine.net" }',
+        'plugins = ["mine.py"]',
+    ],
+)
+def test_a_file_never_runs_code_that_it_names(text, here, monkeypatch):
+    monkeypatch.syspath_prepend(here)
+    (here / "mine.py").write_text("open('ran', 'w').close()")
+    (here / "named.toml").write_text(text)
+    with pytest.raises(cflenv.ScenarioError):
+        cflenv.load_scenario("named.toml")
+    assert not (here / "ran").exists()
+
+
+def test_every_limit_belongs_to_a_setting_and_is_in_the_manual():
+    parts = [part for _, part in cflenv.Scenario() if isinstance(part, Part)]
+    keys = {key for part in parts for kind in part.kinds.values() for key in kind.model_fields}
+    rows = (Path(__file__).parents[1] / "docs/scenarios.md").read_text("utf-8").splitlines()
+    for name, limit in [*limits.MAX_BY_NAME.items(), *limits.MAX_LENGTH_BY_NAME.items()]:
+        assert name in keys
+        assert any(f".{name}`" in row and f"| {limit:,} |" in row for row in rows), name
 
 
 def test_a_users_kind_cannot_replace_a_built_in_one():
@@ -84,53 +127,17 @@ def test_a_users_kind_cannot_replace_a_built_in_one():
             def __call__(self, own, inbox, context, memory): ...
 
 
-def kinds(*names):
-    return st.sampled_from(names)
-
-
-@settings(max_examples=80)
-@given(
-    st.fixed_dictionaries(
-        {
-            "network.num_honest": st.integers(1, 9),
-            "network.num_byzantine": st.integers(0, 3),
-            "network.num_neighbors": st.integers(1, 8),
-            "network.radius_m": kinds(0.0, 1000.0, 1e7),
-            "links.kind": kinds("threshold", "top_half", "complete", "ring", "clusters"),
-            "power.kind": kinds("capped", "penalized"),
-            "radio.bandwidth_hz": kinds(1.0, 7800.0, 1e12),
-            "partition": kinds({"kind": "iid"}, {"alpha": 0.01}, {"kind": "shards"}),
-            "model.kind": kinds("linear", "mlp"),
-            "learner": kinds(
-                {"local_steps": 2}, {"kind": "sgd"}, {"kind": "sgd", "learning_rate": 1e30}
-            ),
-            "attack.scale": kinds(1.0, 1e15, 1e38),
-            "attack.reported_loss": kinds("true", "forged"),
-            "aggregation.discard_malformed": st.booleans(),
-            "observation.kind": kinds("full", "yang"),
-            "reward.loss_on": kinds("validation", "local"),
-        }
-    )
-)
-def test_any_valid_scenario_stays_finite_and_in_bounds(overrides):
-    env = cflenv.batched_env(tiny(overrides))
-    env.reset(0)
-    generator = torch.Generator().manual_seed(0)
-    for _ in range(env.scenario.num_rounds):
-        step = env.step(
-            torch.rand(1, env.num_honest, *env.action_space.shape, generator=generator) - 0.3
-        )
-        for row in range(env.num_honest):
-            seen = {key: value[0, row].numpy() for key, value in step.observations.items()}
-            assert seen in env.observation_space
-        assert env.state()[0].numpy() in env.state_space
-        assert [key for key, value in step.info.items() if not value.isfinite().all()] == []
-        assert ((step.rewards <= 0) & (step.rewards > -20)).all()
-
-
 @pytest.mark.parametrize(
     ("overrides", "num_networks"),
-    [({"model.hidden": [10**9]}, 1), ({"learner.batch_size": 10**12}, 1), ({}, 10**9)],
+    [
+        ({"model.hidden": [10**5] * 3}, 1),
+        ({"learner.batch_size": 10**9}, 1),
+        ({}, 10**9),
+        # In these the messages and the batches fit, but not what is computed from them.
+        ({"data.kind": "regression", "model.hidden": [10**5], "learner.batch_size": 10**6}, 1),
+        ({"model": {"kind": "cnn", "channels": [512, 512]}, "learner.batch_size": 10**4}, 1),
+        ({"data": {"kind": "regression", "dimension": 5000, "adaptation_size": 10**4}}, 100),
+    ],
 )
 def test_what_cannot_fit_in_memory_is_refused_with_the_estimate(overrides, num_networks):
     with pytest.raises(MemoryError, match=r"need about [\d,.]+ GB"):

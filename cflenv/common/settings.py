@@ -1,6 +1,7 @@
 """Frozen, validated settings, and the parts that a scenario names by ``kind``."""
 
 import inspect
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +25,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 def locate(path: str | Path, info: ValidationInfo) -> Path:
     """An absolute path. One that is written in a scenario file is relative to that file."""
     folder = (info.context or {}).get("folder", Path())
-    return (folder / Path(path).expanduser()).resolve()
+    return (folder / os.path.expanduser(path)).resolve()
 
 
 UserPath = Annotated[Path, AfterValidator(locate)]
@@ -46,14 +47,20 @@ class Settings(BaseModel):
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
-            keys = [*cls.model_fields, *(["kind"] if issubclass(cls, Part) else [])]
             for key, value in given.items():
                 if key not in cls.model_fields:
-                    raise ValueError(unknown("key", key, keys))
+                    raise ValueError(cls._unknown_key(key))
                 # Pydantic would take true for 1.
                 if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
                     raise ValueError(f"{key} takes a number, got {value}")
         return given
+
+    @classmethod
+    def _unknown_key(cls, key: str) -> str:
+        for section, field in cls.model_fields.items():
+            if isinstance(field.default, Settings) and key in type(field.default).model_fields:
+                return f"unknown key {key!r}; did you mean '{section}.{key}'?"
+        return unknown("key", key, cls.model_fields)
 
 
 class Part(Settings):
@@ -86,6 +93,12 @@ class Part(Settings):
             cls.kinds[cls.kind] = cls
 
     @classmethod
+    def _unknown_key(cls, key: str) -> str:
+        if owners := sorted(name for name, kind in cls.kinds.items() if key in kind.model_fields):
+            return f"the kind {cls.kind!r} has no key {key!r}; kinds that do: {', '.join(owners)}"
+        return unknown("key", key, [*cls.model_fields, "kind"])
+
+    @classmethod
     def build(cls, table: Mapping[str, Any], context: Any = None) -> Self:
         """The part that ``table["kind"]`` names, with the other entries as its settings."""
         settings = dict(table)
@@ -108,6 +121,8 @@ def explain(error: ValidationError) -> str:
             reason = str(problem["ctx"]["error"])
         elif problem["type"] == "missing":
             reason = "a value is required"
+        elif problem["type"] == "tuple_type":
+            reason = f"expected a list in brackets, with any text quoted, got {problem['input']!r}"
         else:
             reason = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, got {problem['input']!r}"
         problems.append(f"{key}: {reason}" if key else reason)

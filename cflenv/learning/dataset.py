@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+MAX_CLASSES = 1_000
 _MAX_CHANNELS = 4
 
 
@@ -38,6 +39,10 @@ class Dataset:
         self.classes, numbers = np.unique(np.concatenate(labels), return_inverse=True)
         if len(self.classes) < 2:
             raise ValueError("the labels must name at least two classes")
+        if len(self.classes) > MAX_CLASSES:
+            raise ValueError(
+                f"the labels name {len(self.classes):,} classes, past the limit of {MAX_CLASSES:,}"
+            )
         self.y_train, self.y_test = np.split(numbers.astype(np.int64), [len(self.x_train)])
 
     def __repr__(self) -> str:

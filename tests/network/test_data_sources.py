@@ -5,6 +5,7 @@ import io
 import struct
 import tarfile
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
@@ -14,7 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import cflenv
-from cflenv.learning import downloads
+from cflenv.learning import downloads, sources
 from cflenv.learning.dataset import Dataset
 from cflenv.learning.sources import read_dataset
 
@@ -118,6 +119,25 @@ def test_bad_arrays_are_refused_with_the_cause(tmp_path, change, message):
     content = npz(**{name: array for name, array in arrays.items() if array is not None})
     with pytest.raises(ValueError, match=rf"bad\.npz.*{message}"):
         read_dataset(write(tmp_path, {"bad.npz": content}) + "/bad.npz")
+
+
+@pytest.mark.parametrize(
+    "files", [IDX_FILES, CIFAR_FILES, {"set.tar.gz": tar(CIFAR_FILES)}, {"set.npz": NPZ}]
+)
+def test_each_format_has_the_limit_on_size(tmp_path, monkeypatch, files):
+    monkeypatch.setattr(sources, "MAX_FILE_BYTES", IMAGES.size - 1)
+    source = write(tmp_path, files) + (f"/{min(files)}" if len(files) == 1 else "")
+    with pytest.raises(ValueError, match="past the limit of 431"):
+        read_dataset(source)
+
+
+@pytest.mark.parametrize("shape", [b"(12, 6, 6", b"(9999999999999,)"])
+def test_an_array_with_a_false_header_is_named(tmp_path, shape):
+    with zipfile.ZipFile(io.BytesIO(NPZ)) as good, zipfile.ZipFile(tmp_path / "a.npz", "w") as bad:
+        for name in good.namelist():
+            bad.writestr(name, good.read(name).replace(b"(12, 6, 6), }      ", shape + b", }"))
+    with pytest.raises(ValueError, match=r"a\.npz"):
+        read_dataset(str(tmp_path / "a.npz"))
 
 
 def test_a_wrong_name_or_the_pickled_cifar_gets_a_hint(tmp_path):
