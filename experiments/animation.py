@@ -1,6 +1,7 @@
 """An episode as a GIF."""
 
 import io
+import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,11 +16,14 @@ from cflenv.envs.batched import BatchedEnv, as_scores
 from cflenv.envs.conversion import Arrays
 from cflenv.envs.drawing import INKS, Canvas
 from cflenv.envs.rendering import Diary, Picture
+from cflenv.experiments.output import taken
 from cflenv.experiments.rollout import play
 from cflenv.policies.baselines import Act
 from cflenv.policies.players import Player, PolicyLike, as_player
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
+# Every frame stays in memory until the file is written, at about 0.7 MB.
+MAX_FRAMES = 2_000
 _NUM_SHADES = 8
 _LAST_FRAME_MS = 1500
 
@@ -52,8 +56,9 @@ def animate(
         raise ValueError(f"the file's name must end in .gif, got {out}")
     if every < 1 or not 0 < fps <= 50:
         raise ValueError(f"every must be at least 1 and fps in (0, 50], got {every} and {fps}")
-    if out.exists() and not overwrite:
-        raise FileExistsError(f"{out} exists; choose another --out, or add --overwrite")
+    if (least := math.ceil(scenario.num_rounds / MAX_FRAMES)) > every:
+        raise ValueError(f"the limit is {MAX_FRAMES:,} frames; set --every to {least} or more")
+    _check_free(out, overwrite)
     out.parent.mkdir(parents=True, exist_ok=True)
 
     shown = list(pictures(policy, scenario, seed, every))
@@ -69,7 +74,14 @@ def animate(
     frames[0].save(
         gif, "GIF", save_all=True, append_images=frames[1:], duration=durations_ms, loop=0
     )
+    # Another run may have taken the name while this one drew.
+    _check_free(out, overwrite)
     write_atomically(out, gif.getvalue())
+
+
+def _check_free(out: Path, overwrite: bool) -> None:
+    if out.exists() and not overwrite:
+        raise taken(f"{out} exists")
 
 
 def pictures(policy: PolicyLike, scenario: Scenario, seed: int, every: int) -> Iterator[Picture]:

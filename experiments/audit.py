@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from torch import Tensor
 from cflenv.common.tensors import take
 from cflenv.experiments.leakage.figures import reconstruction_figure
 from cflenv.experiments.leakage.tapping import Pick, attack, tap
-from cflenv.experiments.output import save_figure, save_table
+from cflenv.experiments.output import claim, save_figure, save_table
+from cflenv.limits import check_limits
 from cflenv.policies.players import PolicyLike
 from cflenv.privacy.dlg import choose_attacks
 from cflenv.privacy.wiretap import Tapped
@@ -31,6 +33,7 @@ def audit(
     iterations: int = 300,
     restarts: int = 1,
     informed: bool = True,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """A row for the blind guess, for each attack, for the fast score and for the strongest attack.
 
@@ -48,29 +51,35 @@ def audit(
         iterations: Of each optimizing attack.
         restarts: Starts per link and attack.
         informed: False attacks the difference of two messages, as Yang's eq. 13 does.
+        overwrite: Write to ``out`` even if it holds results.
     """
     scenario, seeds = load_scenario(scenario), list(seeds)
     if not seeds or len(set(seeds)) < len(seeds) or num_victims < 1:
         raise ValueError(
             f"an audit needs distinct seeds and a victim at least, got {seeds} and {num_victims}"
         )
+    check_limits(iterations, "iterations")
+    check_limits(restarts, "restarts")
     num_victims = min(num_victims, scenario.num_rounds * scenario.network.num_honest)
-    recorded = tap(policy, scenario, seeds, _victims(scenario, num_victims), informed=informed)
-    chosen = choose_attacks(recorded.setup, attacks, iterations=iterations, restarts=restarts)
-    if recorded.links.empty:
-        table = pd.DataFrame({"attack": ["fast score", "real attack"], "links": 0})
-        table = table.assign(leakage_per_batch=0.0, leakage=0.0)
-    else:
-        links, found = attack(recorded, chosen)
-        table = _summary(links, len(seeds) * num_victims)
-    if out is not None:
-        out = Path(out)
-        out.mkdir(parents=True, exist_ok=True)
-        save_table(table, out / "audit.csv")
-        if not recorded.links.empty:
-            save_table(links, out / "links.csv")
-            figure = reconstruction_figure(recorded, links, chosen, found)
-            save_figure(figure, out / "reconstructions.png")
+    with nullcontext() if out is None else claim(Path(out), reuse=overwrite) as folder:
+        recorded = tap(policy, scenario, seeds, _victims(scenario, num_victims), informed=informed)
+        chosen = choose_attacks(recorded.setup, attacks, iterations=iterations, restarts=restarts)
+        if recorded.links.empty:
+            table = pd.DataFrame({"attack": ["fast score", "real attack"], "links": 0})
+            table = table.assign(leakage_per_batch=0.0, leakage=0.0)
+        else:
+            links, found = attack(recorded, chosen)
+            table = _summary(links, len(seeds) * num_victims)
+        if folder:
+            save_table(table, folder / "audit.csv")
+            links_path, figure_path = folder / "links.csv", folder / "reconstructions.png"
+            if recorded.links.empty:
+                # An overwritten audit's files would pass for this one's.
+                links_path.unlink(missing_ok=True)
+                figure_path.unlink(missing_ok=True)
+            else:
+                save_table(links, links_path)
+                save_figure(reconstruction_figure(recorded, links, chosen, found), figure_path)
     return table
 
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from cflenv.experiments import options, terminal
 from cflenv.experiments.benchmarking import commands
 from cflenv.experiments.benchmarking.commands import Layer, Networks, Steps
-from cflenv.experiments.options import Json, Out, Overwrite, Plugins, ScenarioName, Sets
+from cflenv.experiments.options import Json, NumSeeds, Out, Overwrite, Plugins, ScenarioName, Sets
 
 app = typer.Typer(
     help="Train, evaluate and compare link-selection policies for federated learning under attack.",
@@ -21,8 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Seed = Annotated[int, Option(min=0, help="Seed of the run.")]
-NumSeeds = Annotated[int, Option("--seeds", min=1, max=100_000, help="Number of unseen episodes.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of the run.")]
 _POLICY_HELP = "A baseline, `pretrained`, a checkpoint's folder, file.py:name or module:name."
 
 
@@ -40,17 +39,19 @@ def demo(
 ) -> None:
     """Train a policy, compare it with the baselines, and save a figure."""
     from cflenv.experiments.comparison import BASELINES, compare
-    from cflenv.experiments.output import claim, fresh_folder
+    from cflenv.experiments.output import claim, destination, taken
     from cflenv.experiments.training import train
 
     settings = options.scenario(scenario, sets, plugins)
-    out = out or fresh_folder("demo")
-    with terminal.training_bar(steps) as report:
-        train(settings, out, steps=steps, seed=seed, overwrite=overwrite, report=report)
-    policies = {"gnn_ppo": out, **{name: name for name in BASELINES}}
-    with claim(out, reuse=True):
-        summary = compare(policies, settings, range(num_seeds), out, terminal.track)
-    terminal.show(summary, as_json, note=f"The policy, the tables and results.png are in {out}")
+    if out and (out / "results.png").exists() and not overwrite:
+        raise taken(f"{out} holds a finished comparison")
+    with destination(out, "demo") as folder:
+        with terminal.training_bar(steps) as report:
+            train(settings, folder, steps=steps, seed=seed, overwrite=overwrite, report=report)
+        policies = {"gnn_ppo": folder, **{name: name for name in BASELINES}}
+        with claim(folder, reuse=True):
+            summary = compare(policies, settings, range(num_seeds), folder, terminal.track)
+    terminal.show(summary, as_json, note=f"The policy, the tables and results.png are in {folder}")
 
 
 @app.command()
@@ -132,11 +133,14 @@ def render(
 ) -> None:
     """Draw one episode as a GIF."""
     from cflenv.experiments.animation import animate
-    from cflenv.experiments.output import fresh_folder
+    from cflenv.experiments.output import destination
 
     settings, player = options.scenario(scenario, sets, plugins), options.policy(policy)
-    out = out or fresh_folder("render") / "episode.gif"
-    with commands.progress_bar("Drawing") as report:
+    with (
+        destination(out and out.parent, "render") as folder,
+        commands.progress_bar("Drawing") as report,
+    ):
+        out = out or folder / "episode.gif"
         animate(
             player,
             settings,
@@ -172,10 +176,10 @@ def audit(
 ) -> None:
     """Reconstruct training data from a policy's links, and compare with the fast score."""
     from cflenv.experiments.audit import audit
-    from cflenv.experiments.output import claim, fresh_folder
+    from cflenv.experiments.output import destination
 
     settings, player = options.scenario(scenario, sets, plugins), options.policy(policy)
-    with claim(out or fresh_folder("audit"), reuse=overwrite) as folder:
+    with destination(out, "audit") as folder:
         table = audit(
             player,
             settings,
@@ -186,6 +190,7 @@ def audit(
             iterations=iterations,
             restarts=restarts,
             informed=informed,
+            overwrite=overwrite,
         )
     terminal.show(table, as_json, note=f"Saved to {folder}")
 
@@ -200,10 +205,10 @@ def reproduce(
 ) -> None:
     """Redraw a paper's figures, or one of our studies."""
     from cflenv.experiments import reproductions
-    from cflenv.experiments.output import claim, fresh_folder
+    from cflenv.experiments.output import claim, destination
 
     study = reproductions.find(name)
-    with claim(out or fresh_folder(name), reuse=overwrite) as folder:
+    with destination(out, name) as folder, claim(folder, reuse=overwrite):
         table = study(folder, quick=quick)
     terminal.show(table, as_json, note=f"Saved to {folder}")
 

@@ -1,6 +1,7 @@
 """The options that commands share, and what they stand for."""
 
 import hashlib
+import inspect
 import sys
 import tomllib
 import traceback
@@ -25,6 +26,11 @@ Plugins = Annotated[
 ]
 Out = Annotated[Path | None, Option("--out", help="Folder for the results.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results in --out.")]
+# The bootstrap of a confidence interval takes 160 kB for each seed.
+MAX_SEEDS = 10_000
+NumSeeds = Annotated[
+    int, Option("--seeds", min=1, max=MAX_SEEDS, help="Number of unseen episodes.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result alone, as JSON.")]
 
 _USER_MODULE = "cflenv_user_"
@@ -55,17 +61,34 @@ def assignment(text: str) -> tuple[str, Any]:
 
 def policy(text: str) -> Any:
     """The object that ``file.py:name`` or ``module:name`` names; other text stays as it is."""
+    from cflenv.policies.players import as_player
+
     home, _, name = text.rpartition(":")
     if not home or not name.isidentifier() or Path(text).exists():
         if text.endswith(".py"):
             raise ValueError(f"name the policy in the file, as in {text}:act")
         return text
-    module = import_file(Path(home)) if home.endswith(".py") else import_module(home)
+    if home.endswith(".py"):
+        module = import_file(Path(home))
+    elif all(word.isidentifier() for word in home.split(".")):
+        module = import_module(home)
+    else:
+        raise ValueError(f"{home} is neither a .py file nor a module's name")
     if not hasattr(module, name):
         public = [each for each in vars(module) if not each.startswith("_")]
         raise ValueError(f"{home}: {unknown('name', name, public)}")
     found = getattr(module, name)
-    return found() if isinstance(found, type) else found
+    if isinstance(found, type):
+        try:
+            inspect.signature(found).bind()
+        except TypeError as error:
+            raise ValueError(f"{text} needs arguments ({error}); name an instance") from None
+        found = found()
+    try:
+        as_player(found)
+    except TypeError as error:
+        raise ValueError(f"{text}: {error}") from None
+    return found
 
 
 def import_file(path: Path) -> ModuleType:

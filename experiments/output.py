@@ -2,8 +2,9 @@
 
 import io
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -23,19 +24,35 @@ _LIBRARIES = ("cflenv", "gymnasium", "numpy", "stable-baselines3", "torch", "tor
 
 def fresh_folder(name: str) -> Path:
     """Create ``runs/<name>``, or if that is taken ``runs/<name>-2`` and so on."""
+    return _numbered_folder(Path("runs", name))
+
+
+def _numbered_folder(first: Path) -> Path:
+    first.parent.mkdir(parents=True, exist_ok=True)
     for number in count(1):
-        folder = Path("runs", name if number == 1 else f"{name}-{number}")
-        try:
-            folder.mkdir(parents=True)
+        folder = first if number == 1 else first.with_name(f"{first.name}-{number}")
+        with suppress(FileExistsError):
+            folder.mkdir()
             break
-        except FileExistsError:
-            continue
     return folder
+
+
+@contextmanager
+def destination(out: Path | None, name: str) -> Iterator[Path]:
+    """``out``, or else a fresh folder, which a mistyped command does not leave behind."""
+    folder = out or fresh_folder(name)
+    try:
+        yield folder
+    finally:
+        if out is None and {file.name for file in folder.iterdir()} <= {_LOCK_NAME}:
+            shutil.rmtree(folder)
 
 
 @contextmanager
 def claim(folder: Path, *, reuse: bool = False) -> Iterator[Path]:
     """Hold ``folder`` against other runs. Unless ``reuse``, it must hold no results yet."""
+    if folder.is_file():
+        raise NotADirectoryError(f"{folder} is a file, but --out takes a folder")
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / _LOCK_NAME, blocking=False)
     try:
@@ -44,20 +61,35 @@ def claim(folder: Path, *, reuse: bool = False) -> Iterator[Path]:
         raise FileExistsError(f"another run is writing to {folder}") from None
     try:
         if not reuse and any(not file.name.startswith(".") for file in folder.iterdir()):
-            raise FileExistsError(
-                f"{folder} is not empty; choose another --out, or add --overwrite"
-            )
+            raise taken(f"{folder} is not empty")
         yield folder
     finally:
         lock.release()
+
+
+def taken(reason: str) -> FileExistsError:
+    """The error for results that are in the way."""
+    return FileExistsError(f"{reason}; choose another --out, or add --overwrite")
+
+
+def set_aside(folder: Path, names: Iterable[str]) -> None:
+    """Move those of the files that exist into a new folder: ``earlier``, ``earlier-2``, ..."""
+    if found := [name for name in names if (folder / name).exists()]:
+        earlier = _numbered_folder(folder / "earlier")
+        for name in found:
+            (folder / name).rename(earlier / name)
 
 
 def versions() -> dict[str, str]:
     return {name: version(name) for name in _LIBRARIES}
 
 
+def as_json(content: Any) -> bytes:
+    return (json.dumps(content, indent=2) + "\n").encode()
+
+
 def save_json(content: Any, path: Path) -> None:
-    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
+    write_atomically(path, as_json(content))
 
 
 def save_table(table: "pd.DataFrame", path: Path) -> None:

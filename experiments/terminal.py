@@ -39,9 +39,12 @@ def one_line(error: BaseException) -> str:
 
     from cflenv.common.settings import explain
 
-    return (
-        explain(error) if isinstance(error, ValidationError) else " ".join(str(error).split("\n"))
-    )
+    if isinstance(error, ValidationError):
+        return explain(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    # A MemoryError may have no text.
+    return " ".join(str(error).split("\n")) or type(error).__name__
 
 
 def track(items: Sequence[T], description: str) -> Iterable[T]:

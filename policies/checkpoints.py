@@ -2,16 +2,18 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import torch
 from gymnasium import spaces
 from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load, save
+from torch import Tensor
 
-from cflenv.common.files import write_atomically
+from cflenv.common.files import check_format_version, read_limited, write_together
 from cflenv.common.settings import explain
 from cflenv.observation import box
 from cflenv.policies.gnn import GNNPolicy
@@ -21,6 +23,9 @@ from cflenv.scenario import ScenarioLike, load_scenario
 FORMAT_VERSION = 1
 SETTINGS_NAME = "policy.json"
 WEIGHTS_NAME = "policy.safetensors"
+MAX_FILE_BYTES = 1_000_000_000
+
+T = TypeVar("T")
 
 
 class CheckpointError(ValueError):
@@ -52,15 +57,18 @@ def save_policy(
     )
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / WEIGHTS_NAME, save(policy.state_dict()))
-    write_atomically(folder / SETTINGS_NAME, description.model_dump_json(indent=2).encode() + b"\n")
+    write_together(
+        {
+            folder / WEIGHTS_NAME: save(policy.state_dict()),
+            folder / SETTINGS_NAME: description.model_dump_json(indent=2).encode() + b"\n",
+        }
+    )
 
 
 def load_policy(path: str | os.PathLike[str], scenario: ScenarioLike = "small") -> GNNPolicy:
     """The policy in a folder, or beside one of its two files, sized for the scenario's k."""
-    path, scenario = Path(path), load_scenario(scenario)
-    folder = path.parent if path.name in (SETTINGS_NAME, WEIGHTS_NAME) else path
-    description = _read_description(folder)
+    folder, scenario = _folder(Path(path)), load_scenario(scenario)
+    description, weights = _read(folder)
     k = scenario.network.num_neighbors
     offered = scenario.observation.space(k)
     if missing := [key for key in description.observations if key not in offered]:
@@ -75,31 +83,54 @@ def load_policy(path: str | os.PathLike[str], scenario: ScenarioLike = "small") 
             space, box(-1, 1, k), lambda _: 0.0, description.layer, description.width
         )
     try:
-        policy.load_state_dict(load((folder / WEIGHTS_NAME).read_bytes()))
-    except (SafetensorError, RuntimeError):
+        policy.load_state_dict(weights)
+    except RuntimeError:
         raise CheckpointError(
-            f"{folder / WEIGHTS_NAME} is damaged, or does not match its {SETTINGS_NAME}"
+            f"{folder / WEIGHTS_NAME} does not match its {SETTINGS_NAME}"
         ) from None
     return policy
 
 
-def _read_description(folder: Path) -> _Description:
-    path = folder / SETTINGS_NAME
-    if not path.is_file():
-        raise CheckpointError(
-            f"{folder} is not a checkpoint: a folder with {SETTINGS_NAME} and {WEIGHTS_NAME}"
-        )
+def checkpoint_files(path: Path) -> dict[str, bytes]:
+    """The content of a sound checkpoint's files, by name."""
+    folder = _folder(path)
+    _read(folder)
+    return {name: (folder / name).read_bytes() for name in (SETTINGS_NAME, WEIGHTS_NAME)}
+
+
+def _folder(path: Path) -> Path:
+    names = SETTINGS_NAME, WEIGHTS_NAME
+    folder = path.parent if path.name in names else path
+    if not all((folder / name).is_file() for name in names):
+        raise CheckpointError(f"{folder} is not a checkpoint: a folder with {' and '.join(names)}")
+    return folder
+
+
+def _read(folder: Path) -> tuple[_Description, dict[str, Tensor]]:
+    return _parse(folder / SETTINGS_NAME, _description), _parse(folder / WEIGHTS_NAME, _weights)
+
+
+def _parse(path: Path, parser: Callable[[bytes], T]) -> T:
     try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise CheckpointError(f"{path} is damaged: {error}") from None
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if version != FORMAT_VERSION:
-        raise CheckpointError(
-            f"{path} has format_version {version!r}, but this cflenv reads {FORMAT_VERSION}; "
-            "a newer format needs a newer cflenv"
-        )
-    try:
-        return _Description.model_validate(content)
+        return parser(read_limited(path, MAX_FILE_BYTES))
     except ValidationError as error:
         raise CheckpointError(f"{path}: {explain(error)}") from None
+    except (json.JSONDecodeError, UnicodeError, RecursionError, SafetensorError) as error:
+        raise CheckpointError(f"{path} is damaged: {error}") from None
+    except ValueError as error:
+        raise CheckpointError(f"{path}: {error}") from None
+
+
+def _description(content: bytes) -> _Description:
+    fields = json.loads(content)
+    if not isinstance(fields, dict) or "format_version" not in fields:
+        raise ValueError("it has no format_version, so cflenv did not write it")
+    check_format_version(fields["format_version"], FORMAT_VERSION)
+    return _Description.model_validate(fields)
+
+
+def _weights(content: bytes) -> dict[str, Tensor]:
+    weights = load(content)
+    if broken := [name for name in sorted(weights) if not weights[name].float().isfinite().all()]:
+        raise ValueError(f"{broken[0]} holds NaN or infinity")
+    return weights

@@ -4,10 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import cflenv
-from cflenv.experiments import evaluate, train
+from cflenv.experiments import benchmark, evaluate, sweep, train
 from cflenv.experiments.rollout import play
 from cflenv.policies.baselines.simple import Nearest
 from cflenv.scenario import presets
@@ -35,6 +36,22 @@ def test_a_version_1_run_resumes(tmp_path):
         report=rows.append,
     )
     assert [row["steps"] for row in rows] == [400]
+
+
+@pytest.mark.usefixtures("here", "no_report")
+def test_version_1_results_open_and_keep_their_columns_and_keys():
+    stored = STORED / "results_v1"
+    about = json.loads((stored / "benchmark.json").read_text())
+    scenario = cflenv.Scenario.from_dict(about["scenarios"]["small"]["default"])
+    policies = [cell["policy"] for cell in about["cells"]]
+    benchmark(policies, scenario, seeds=about["seeds"], num_tests=about["num_tests"], out="new")
+    sweep(scenario, "swept", seeds=[0], steps=1, num_networks=1)
+    shutil.copy("swept/sweep.csv", "new")
+    assert about.keys() <= json.loads(Path("new/benchmark.json").read_text()).keys()
+    for name in ("summary.csv", "episodes.csv", "rounds.csv", "sweep.csv"):
+        old, new = pd.read_csv(stored / name), pd.read_csv(Path("new", name))
+        assert len(old) == len(new)
+        assert old.dtypes.equals(new[old.columns].dtypes)
 
 
 def first_rewards(name):

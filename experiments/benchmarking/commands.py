@@ -13,7 +13,7 @@ from rich.console import Console
 from typer import Exit, Option
 
 from cflenv.experiments import options, terminal
-from cflenv.experiments.options import Json, Out, Overwrite, Plugins, ScenarioName, Sets
+from cflenv.experiments.options import Json, NumSeeds, Out, Overwrite, Plugins, ScenarioName, Sets
 
 Steps = Annotated[int, Option(min=1, help="Device-steps to train for.")]
 Networks = Annotated[int, Option(min=1, help="Networks that play at once.")]
@@ -42,9 +42,7 @@ def benchmark(
     grids: Grids = None,
     plugins: Plugins = None,
     baselines: Annotated[bool, Option(help="Add all baselines, if no --policy is one.")] = True,
-    num_seeds: Annotated[
-        int, Option("--seeds", min=1, max=100_000, help="Number of unseen episodes.")
-    ] = 50,
+    num_seeds: NumSeeds = 50,
     num_tests: Annotated[int, Option("--tests", min=1, help="Points on a learning curve.")] = 10,
     workers: Workers = None,
     ray: Ray = None,
@@ -86,7 +84,9 @@ def sweep(
     sets: Sets = None,
     grids: Grids = None,
     plugins: Plugins = None,
-    num_seeds: Annotated[int, Option("--seeds", min=1, help="Number of runs per variant.")] = 3,
+    num_seeds: Annotated[
+        int, Option("--seeds", min=1, max=options.MAX_SEEDS, help="Number of runs per variant.")
+    ] = 3,
     steps: Steps = 1_000_000,
     networks: Networks = 16,
     layer: Layer = "rank",
@@ -117,7 +117,8 @@ def sweep(
         )
     terminal.show(table if as_json else table.drop(columns="variant"), as_json)
     if "error" in table:
-        _fail(f"{table['error'].count()} of {len(table)} runs failed.", folder)
+        errors = table["error"].dropna()
+        _fail(f"{len(errors)} of {len(table)} runs failed: {'; '.join(errors.unique())}", folder)
 
 
 @contextmanager
@@ -144,9 +145,9 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
 def _running(name: str, out: Path | None) -> Iterator[tuple[Path, Callable[[int, int], None]]]:
     """The folder, and what shows the progress."""
     from cflenv.experiments.benchmarking.runner import FailedJobsWarning
-    from cflenv.experiments.output import fresh_folder
+    from cflenv.experiments.output import destination
 
-    folder, has_begun = out or fresh_folder(name), False
+    has_begun = False
 
     def report(num_done: int, total: int) -> None:
         nonlocal has_begun
@@ -159,15 +160,15 @@ def _running(name: str, out: Path | None) -> Iterator[tuple[Path, Callable[[int,
         has_begun = True
         show(num_done, total)
 
-    try:
+    with (
+        destination(out, name) as folder,
         # Ray and users' files print, and standard output is kept for the result.
-        with redirect_stdout(sys.stderr), progress_bar("Jobs") as show, warnings.catch_warnings():
-            warnings.simplefilter("ignore", FailedJobsWarning)
-            yield folder, report
-    finally:
-        # A mistyped command leaves no folder behind.
-        if out is None and not any(folder.iterdir()):
-            folder.rmdir()
+        redirect_stdout(sys.stderr),
+        progress_bar("Jobs") as show,
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore", FailedJobsWarning)
+        yield folder, report
 
 
 def _default_workers(ray: str | None) -> int:

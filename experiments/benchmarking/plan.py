@@ -19,6 +19,7 @@ from cflenv.scenario import Scenario, ScenarioLike
 
 SUITE = ("paper", "small", "liars", "stealth", "private", "vehicular", "meta", "city")
 FORMAT_VERSION = 1
+MAX_TESTS = 10_000
 
 Policies = Mapping[str, PolicyLike] | Sequence[PolicyLike] | PolicyLike
 Scenarios = Mapping[str, ScenarioLike] | Sequence[ScenarioLike] | ScenarioLike
@@ -51,8 +52,8 @@ def plan(
     num_tests: int,
 ) -> list[Cell]:
     """Every name is checked here, before anything runs."""
-    if num_tests < 1:
-        raise ValueError(f"num_tests must be at least 1, got {num_tests}")
+    if not 1 <= num_tests <= MAX_TESTS:
+        raise ValueError(f"num_tests must be from 1 to {MAX_TESTS:,}, got {num_tests}")
     files = [UserFile.load(path) for path in plugins]
     grid = {
         key: list(each) if isinstance(each, Iterator) else each

@@ -88,14 +88,16 @@ class PortablePolicy:
             home, _, name = policy.rpartition(":")
             if home.endswith(".py") and name.isidentifier():
                 file = UserFile.load(home)
-                as_player(options.policy(policy))
+                options.policy(policy)  # A wrong name is refused here, and not in every job.
                 return cls(name, file=file)
             policy = options.policy(policy)
         as_player(policy)
         if isinstance(policy, str) and policy in Baseline.kinds:
             return cls(policy, kinds=_not_from_files([Baseline.kinds[policy]]))
         if isinstance(policy, str | os.PathLike) and policy != PRETRAINED:
-            return cls(None, checkpoint=_checkpoint_files(Path(policy)))
+            from cflenv.policies.checkpoints import checkpoint_files
+
+            return cls(None, checkpoint=checkpoint_files(Path(policy)))
         # An SB3 model would bring its environment and its buffers along.
         return cls(policy.policy if _is_sb3(policy, "BaseAlgorithm") else policy)
 
@@ -153,16 +155,6 @@ def _is_sb3(policy: PolicyLike, base: str) -> bool:
     """By name, so that other policies need not wait for SB3's import."""
     bases = {(each.__module__.partition(".")[0], each.__name__) for each in type(policy).__mro__}
     return ("stable_baselines3", base) in bases
-
-
-def _checkpoint_files(path: Path) -> Files:
-    from cflenv.policies.checkpoints import SETTINGS_NAME, WEIGHTS_NAME, CheckpointError
-
-    names = SETTINGS_NAME, WEIGHTS_NAME
-    folder = path.parent if path.name in names else path
-    if not all((folder / name).is_file() for name in names):
-        raise CheckpointError(f"{path} is not a checkpoint: a folder with {' and '.join(names)}")
-    return {name: (folder / name).read_bytes() for name in names}
 
 
 def _not_from_files(kinds: Sequence[type[Part]]) -> tuple[type[Part], ...]:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from cflenv.common.files import write_atomically
+from cflenv.experiments.benchmarking.fingerprints import fingerprint
 from cflenv.experiments.benchmarking.plan import SUITE, Policies, Scenarios, plan
 from cflenv.experiments.benchmarking.results import Results, gather
 from cflenv.experiments.benchmarking.runner import FailedJobsWarning, Failure, Job, Report, Runner
-from cflenv.experiments.benchmarking.saving import save_results
+from cflenv.experiments.benchmarking.saving import describe, save_results
 from cflenv.experiments.benchmarking.variants import Grid
 from cflenv.experiments.evaluation import distinct_seeds
 from cflenv.experiments.output import claim
@@ -77,7 +78,8 @@ def benchmark(
             store.mkdir(exist_ok=True)
         results = gather(cells, _complete(jobs, store, runner, report))
         if store:
-            save_results(results, cells, seeds, store.parent)
+            about = describe(cells, seeds, num_tests)
+            save_results(results, about, store.parent, overwrite=overwrite)
     if not results.failures.empty:
         warnings.warn(results.failure_note(), FailedJobsWarning, stacklevel=2)
     return results
@@ -93,16 +95,24 @@ def _complete(
     with closing(runner({key: job for key, job in jobs.items() if key not in outcomes})) as running:
         for key, outcome in running:
             if store and not isinstance(outcome, Failure):
-                write_atomically(store / f"{key}.json", json.dumps(outcome).encode())
+                _write(outcome, store / f"{key}.json")
             outcomes[key] = outcome
             report(len(outcomes), len(jobs))
     return outcomes
 
 
+def _write(result: Any, path: Path) -> None:
+    write_atomically(path, json.dumps({"checksum": _checksum(result), "result": result}).encode())
+
+
 def _read(path: Path) -> Any:
-    """A damaged result is computed again, like a missing one."""
+    """A damaged or edited result is computed again, like a missing one."""
     try:
-        result = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+        saved = json.loads(path.read_bytes())
+        return saved["result"] if saved["checksum"] == _checksum(saved["result"]) else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
-    return result if isinstance(result, dict) and set(result) == {"episodes", "rounds"} else None
+
+
+def _checksum(result: Any) -> str:
+    return fingerprint(json.dumps(result))

@@ -18,12 +18,13 @@ from cflenv.common.files import write_atomically
 from cflenv.experiments.benchmarking.fingerprints import fingerprint
 from cflenv.experiments.benchmarking.portable import Files, PortableScenario, UserFile
 from cflenv.experiments.benchmarking.runner import FailedJobsWarning, Failure, Job, Report, Runner
-from cflenv.experiments.benchmarking.saving import save_failures
+from cflenv.experiments.benchmarking.saving import FAILURES_NAME, save_failures
 from cflenv.experiments.benchmarking.variants import Grid, Variant, variants
 from cflenv.experiments.evaluation import distinct_seeds
-from cflenv.experiments.output import claim, save_table
+from cflenv.experiments.output import claim, save_table, set_aside, taken
 from cflenv.scenario import ScenarioLike
 
+_TABLE_NAME = "sweep.csv"
 _MARK = ".sweep"
 _BEGUN, _FINISHED = ".begun", ".finished"
 
@@ -70,7 +71,7 @@ def sweep(
                 fingerprint(portable.fingerprint, dict(sorted(arguments.items()))),
                 overwrite,
             )
-            if (folder / _FINISHED).exists():
+            if _holds(folder / _FINISHED, fingerprint(_read(folder))):
                 continue
             if ray is None:
                 jobs[name] = partial(_train, portable, folder, arguments)
@@ -82,7 +83,11 @@ def sweep(
             | ({"error": failures[name].reason} if name in failures else _last_row(out / name))
             for name, (variant, _, seed) in runs.items()
         )
-        save_table(table, out / "sweep.csv")
+        lineup = fingerprint(list(runs))
+        if not (overwrite or _holds(out / _MARK, lineup)):
+            set_aside(out, [_TABLE_NAME, FAILURES_NAME])
+        write_atomically(out / _MARK, lineup.encode())
+        save_table(table, out / _TABLE_NAME)
         tracebacks = [each.traceback for each in failures.values()]
         save_failures(pd.DataFrame({"run": list(failures), "traceback": tracebacks}), out)
     if failures:
@@ -103,7 +108,8 @@ def _complete(
                 failures[name] = outcome
             else:
                 _write(outcome, out / name)
-                (out / name / _FINISHED).touch()
+                # A run whose files are damaged later then counts as unfinished.
+                write_atomically(out / name / _FINISHED, fingerprint(_read(out / name)).encode())
             report(num_over, num_runs)
     return failures
 
@@ -111,15 +117,16 @@ def _complete(
 def _begin(folder: Path, recipe: str, overwrite: bool) -> None:
     """Trained weights are dear, so a run of another recipe is never replaced unasked."""
     mark = folder / _BEGUN
-    if _read(folder) and not (mark.exists() and mark.read_text() == recipe) and not overwrite:
-        raise FileExistsError(
-            f"{folder} holds a run with other settings, plugins or data; "
-            "choose another --out, or add --overwrite"
-        )
+    if _read(folder) and not _holds(mark, recipe) and not overwrite:
+        raise taken(f"{folder} holds a run with other settings, plugins or data")
     if overwrite and folder.exists():
         shutil.rmtree(folder)
     folder.mkdir(exist_ok=True)
     write_atomically(mark, recipe.encode())
+
+
+def _holds(mark: Path, text: str) -> bool:
+    return mark.exists() and mark.read_bytes() == text.encode()
 
 
 def _train(scenario: PortableScenario, folder: Path, arguments: dict[str, Any]) -> Files:
@@ -138,7 +145,7 @@ def _train_elsewhere(scenario: PortableScenario, begun: Files, arguments: dict[s
 
 
 def _read(folder: Path) -> Files:
-    found = (file for file in folder.rglob("[!.]*") if file.is_file())
+    found = sorted(file for file in folder.rglob("[!.]*") if file.is_file())
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in found}
 
 

@@ -1,6 +1,7 @@
 """A scenario under each combination of a grid's values."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -10,6 +11,7 @@ from cflenv.common.settings import Part
 from cflenv.scenario import Scenario, ScenarioError, ScenarioLike, load_scenario
 
 Grid = Mapping[str, Iterable[Any]]
+MAX_VARIANTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ def variants(
     axes = {key: _axis(key, values) for key, values in (grid or {}).items()}
     if both := [key for key in axes if key in overrides]:
         raise ValueError(f"{both[0]} is both set and in the grid")
+    if (count := math.prod(map(len, axes.values()))) > MAX_VARIANTS:
+        raise ValueError(f"the grid has {count:,} variants, past the limit of {MAX_VARIANTS:,}")
     found = []
     for labels in product(*axes.values()):
         values = dict(zip(axes, labels, strict=True))
