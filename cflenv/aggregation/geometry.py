@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cflenv.aggregation.halfspaces import TOLERANCE, add_plane, cross, dot
-from cflenv.common.primitives import arrays, compilable, kernel
+from cflenv.common.kernels import arrays, compilable, kernel
 from cflenv.common.types import Inbox
 
 MAX_DIMENSIONS = 3

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cflenv.common.primitives import arrays, compilable, kernel
+from cflenv.common.kernels import Span, arrays, compilable, in_threads, kernel
 from cflenv.common.tensors import rank
 from cflenv.common.types import Inbox
 
@@ -49,19 +49,23 @@ def gram_matrix(own: Tensor, inbox: Inbox) -> Tensor:
     with 0 for empty slots.
     """
     if compilable(own, inbox.pool):
-        return torch.from_numpy(_gram_matrix(*arrays(own, inbox.pool, inbox.row, inbox.valid)))
+        num_inputs = inbox.row.shape[-1] + 1
+        grams = np.zeros((*own.shape[:2], num_inputs, num_inputs))
+        inputs = arrays(own, inbox.pool, inbox.row, inbox.valid)
+        in_threads(_gram_matrix, own.shape[:2].numel(), 3 * own.numel(), *inputs, grams)
+        return torch.from_numpy(grams)
     offsets = torch.where(inbox.valid[..., None], inbox.messages() - own[:, :, None], 0)
     return pad((offsets @ offsets.mT).double(), (1, 0, 1, 0))
 
 
 @kernel
-def _gram_matrix(own: Any, pool: Any, row: Any, valid: Any) -> Any:
+def _gram_matrix(span: Span, own: Any, pool: Any, row: Any, valid: Any, grams: Any) -> None:
     num_slots, num_values = row.shape[2], own.shape[2]
-    grams = np.zeros((*row.shape[:2], num_slots + 1, num_slots + 1))
     # The products come in tiles of two by four, which may reach three rows past the last.
     offsets = np.zeros((num_slots + 3, _BLOCK), own.dtype)
     sums = np.empty((num_slots + 3, num_slots + 3))
-    for network, device in np.ndindex(row.shape[:2]):
+    for receiver in range(*span):
+        network, device = divmod(receiver, own.shape[1])
         slots = np.flatnonzero(valid[network, device])
         sums[:] = 0
         for begin in range(0, num_values, _BLOCK):
@@ -77,7 +81,6 @@ def _gram_matrix(own: Any, pool: Any, row: Any, valid: Any) -> Any:
         for first, slot in enumerate(slots):
             for second in range(first, len(slots)):
                 gram[slot, slots[second]] = gram[slots[second], slot] = sums[first, second]
-    return grams
 
 
 @kernel

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cflenv.aggregation.gram import inputs_of
-from cflenv.common.primitives import arrays, compilable, kernel
+from cflenv.common.kernels import Span, arrays, compilable, filled, kernel
 from cflenv.common.tensors import take
 from cflenv.common.types import Inbox
 
@@ -43,8 +43,10 @@ def trim(
     valid = inputs_of(inbox)
     valid[..., 0] = with_own
     if compilable(own, inbox.pool):
-        means, kept = _trim(*arrays(own, inbox.pool, inbox.row, valid, cut), around_median)
-        return torch.from_numpy(means), torch.from_numpy(kept)[..., 1:]
+        num_kept = own.new_zeros(valid.shape)
+        inputs = arrays(own, inbox.pool, inbox.row, valid, cut, num_kept)
+        means = filled(_trim, own.shape, *inputs, around_median, effort=valid.shape[-1])
+        return means, num_kept[..., 1:] / own.shape[-1]
 
     values = torch.cat([own[:, :, None], inbox.messages()], 2)
     values = values.masked_fill(~valid[..., None] | values.isnan(), torch.inf)
@@ -68,16 +70,26 @@ def trim(
 
 
 @kernel
-def _trim(own: Any, pool: Any, row: Any, valid: Any, cut: Any, around_median: bool) -> Any:
-    means, kept = np.empty_like(own), np.zeros(valid.shape, own.dtype)
+def _trim(
+    span: Span,
+    own: Any,
+    pool: Any,
+    row: Any,
+    valid: Any,
+    cut: Any,
+    kept: Any,
+    around_median: bool,
+    means: Any,
+) -> None:
     values, ordered = np.zeros((2, valid.shape[2], _BLOCK), own.dtype)
     num_values, infinity = own.shape[2], own.dtype.type(np.inf)
-    for network, device in np.ndindex(cut.shape):
+    for receiver in range(*span):
+        network, device = divmod(receiver, own.shape[1])
         slots = np.flatnonzero(valid[network, device])
         first, count = cut[network, device], len(slots)
         size = count - 2 * first
         if size <= 0:
-            means[network, device] = own[network, device]
+            means[receiver] = own[network, device]
             continue
         pairs = _sorting_network(count)
         for begin in range(0, num_values, _BLOCK):
@@ -103,13 +115,12 @@ def _trim(own: Any, pool: Any, row: Any, valid: Any, cut: Any, around_median: bo
                 kept[network, device, slot] += inside
             if around_median:
                 _gather_around_median(ordered, count, size)
-            mean, start = means[network, device, begin:], 0 if around_median else first
+            mean, start = means[receiver, begin:], 0 if around_median else first
             for place in range(start + 1, start + size):
                 for index in range(_BLOCK):
                     ordered[start, index] += ordered[place, index]
             for index in range(width):
                 mean[index] = ordered[start, index] / own.dtype.type(size)
-    return means, kept / own.dtype.type(num_values)
 
 
 @kernel

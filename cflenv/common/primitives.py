@@ -4,48 +4,34 @@ Each has a torch form, which defines it, and a compiled CPU kernel that skips th
 Neither lets an unused slot's values, which may be NaN, into the result.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
+from cflenv.common.kernels import Span, arrays, compilable, filled, kernel
 from cflenv.common.prefetch import prefetch
 from cflenv.common.tensors import take
 from cflenv.common.types import Inbox
 
-# Reordering sums lets loops vectorize; NaN and infinity keep their meaning.
-kernel = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-
-
-def compilable(*tensors: Tensor) -> bool:
-    """Whether a CPU kernel can stand in for the torch form."""
-    return all(each.is_cpu and not each.requires_grad for each in tensors)
-
-
-def arrays(*tensors: Tensor) -> list[Any]:
-    """The tensors as contiguous arrays, for a kernel."""
-    return [each.contiguous().numpy() for each in tensors]
-
-
-def filled(fill: Callable[..., None], shape: Sequence[int], *arguments: Any) -> Tensor:
-    """Has a kernel fill its last argument: a new array of the type of its first.
-
-    NumPy asks for huge pages, where Numba and torch would take a fault for every 4 kB of a large
-    result, in every step.
-    """
-    result = np.empty(shape, arguments[0].dtype)
-    fill(*arguments, result)
-    return torch.from_numpy(result)
-
 
 def joined(first: Tensor, second: Tensor) -> Tensor:
-    """``torch.cat`` along the devices, on NumPy's huge pages where it can be."""
+    """``torch.cat`` along the devices."""
     if not compilable(first, second):
         return torch.cat([first, second], 1)
-    return torch.from_numpy(np.concatenate([first.numpy(), second.numpy()], 1))
+    shape = len(first), first.shape[1] + second.shape[1], first.shape[2]
+    return filled(_joined, shape, *arrays(first, second), effort=2)
+
+
+@kernel
+def _joined(span: Span, first: Any, second: Any, rows: Any) -> None:
+    num_first = first.shape[1]
+    for place in range(*span):
+        network, device = divmod(place, num_first + second.shape[1])
+        row = first[network, device] if device < num_first else second[network, device - num_first]
+        for index in range(len(row)):
+            rows[place, index] = row[index]
 
 
 def combine(own: Tensor, own_weight: Tensor, inbox: Inbox, weights: Tensor) -> Tensor:
@@ -59,7 +45,8 @@ def combine(own: Tensor, own_weight: Tensor, inbox: Inbox, weights: Tensor) -> T
     """
     weights = torch.where(inbox.valid, weights, 0)
     if compilable(own, own_weight, inbox.pool, weights):
-        return filled(_combine, own.shape, *arrays(own, own_weight, inbox.pool, inbox.row, weights))
+        inputs = arrays(own, own_weight, inbox.pool, inbox.row, weights)
+        return filled(_combine, own.shape, *inputs, effort=3)
     total = torch.where(own_weight[..., None] != 0, own_weight[..., None] * own, 0)
     for row, weight in zip(inbox.row.unbind(-1), weights[..., None].unbind(-2), strict=True):
         total = total + torch.where(weight != 0, weight * take(inbox.pool, row), 0)
@@ -67,23 +54,19 @@ def combine(own: Tensor, own_weight: Tensor, inbox: Inbox, weights: Tensor) -> T
 
 
 @kernel
-def _combine(own: Any, own_weight: Any, pool: Any, row: Any, weights: Any, totals: Any) -> None:
-    for network, device in np.ndindex(own_weight.shape):
-        total, mine, weight = (
-            totals[network, device],
-            own[network, device],
-            own_weight[network, device],
-        )
+def _combine(
+    span: Span, own: Any, own_weight: Any, pool: Any, row: Any, weights: Any, totals: Any
+) -> None:
+    for place in range(*span):
+        network, device = divmod(place, own.shape[1])
+        total, mine, weight = totals[place], own[network, device], own_weight[network, device]
         for index in range(len(total)):
             total[index] = weight * mine[index]
         if weight == 0:
             total[:] = 0
-        for slot in range(row.shape[2]):
-            message, share = (
-                pool[network, row[network, device, slot]],
-                weights[network, device, slot],
-            )
+        for slot, share in enumerate(weights[network, device]):
             if share != 0:
+                message = pool[network, row[network, device, slot]]
                 for index in range(len(total)):
                     total[index] += share * message[index]
 
@@ -91,35 +74,37 @@ def _combine(own: Any, own_weight: Any, pool: Any, row: Any, weights: Any, total
 def distances(point: Tensor, inbox: Inbox) -> Tensor:
     """Each message's Euclidean distance from its receiver's ``point``; infinite where invalid."""
     if compilable(point, inbox.pool):
-        return torch.from_numpy(_distances(*arrays(point, inbox.pool, inbox.row, inbox.valid)))
+        inputs = arrays(point, inbox.pool, inbox.row, inbox.valid)
+        return filled(_distances, inbox.row.shape, *inputs, effort=point.shape[-1] // 2)
     gaps = [(take(inbox.pool, row) - point).norm(dim=-1) for row in inbox.row.unbind(-1)]
     return torch.where(inbox.valid, torch.stack(gaps, dim=-1), torch.inf)
 
 
 @kernel
-def _distances(point: Any, pool: Any, row: Any, valid: Any) -> Any:
-    gaps = np.full(row.shape, np.inf, point.dtype)
-    for network, device, slot in np.ndindex(row.shape):
-        if valid[network, device, slot]:
-            mine, message = point[network, device], pool[network, row[network, device, slot]]
-            total = point.dtype.type(0)
-            for index in range(len(mine)):
-                total += (message[index] - mine[index]) ** 2
-            gaps[network, device, slot] = np.sqrt(total)
-    return gaps
+def _distances(span: Span, point: Any, pool: Any, row: Any, valid: Any, gaps: Any) -> None:
+    for place in range(*span):
+        network, device = divmod(place, point.shape[1])
+        gaps[place] = np.inf
+        for slot in range(row.shape[2]):
+            if valid[network, device, slot]:
+                mine, message = point[network, device], pool[network, row[network, device, slot]]
+                total = point.dtype.type(0)
+                for index in range(len(mine)):
+                    total += (message[index] - mine[index]) ** 2
+                gaps[place, slot] = np.sqrt(total)
 
 
 def look_up(table: Tensor, index: Tensor) -> Tensor:
     """``table[index]``, for a matrix that is too large for the cache. Indices are not checked."""
     if not compilable(table):
         return torch.embedding(table, index)
-    rows = filled(_look_up, (index.numel(), table.shape[1]), *arrays(table, index.flatten()))
-    return rows.view(*index.shape, table.shape[1])
+    shape = *index.shape, table.shape[1]
+    return filled(_look_up, shape, *arrays(table, index.flatten()), effort=2)
 
 
 @kernel
-def _look_up(table: Any, index: Any, rows: Any) -> None:
-    for place in range(len(index)):
+def _look_up(span: Span, table: Any, index: Any, rows: Any) -> None:
+    for place in range(*span):
         prefetch(table[index[min(place + 4, len(index) - 1)]])
         row = table[index[place]]
         for column in range(len(row)):

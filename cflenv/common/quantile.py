@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cflenv.common.primitives import compilable, kernel
+from cflenv.common.kernels import Span, compilable, in_threads, kernel
 
 
 def _singles(*values: float) -> tuple[Any, ...]:
@@ -33,13 +33,17 @@ _CENTER_SHIFT, _TAIL_SHIFT, _TAIL_START = _singles(2.5, 3, 5)
 def to_normal(uniform: Tensor) -> Tensor:
     """Standard normal draws from uniform ones in (0, 1)."""
     if compilable(uniform) and uniform.dtype == torch.float32:
-        return torch.from_numpy(_to_normal(uniform.numpy().ravel()).reshape(uniform.shape))
+        normal = np.empty(uniform.shape, np.float32)
+        in_threads(
+            _to_normal, normal.size, 4 * normal.size, uniform.numpy().ravel(), normal.ravel()
+        )
+        return torch.from_numpy(normal)
     return (2 * uniform - 1).erfinv() * math.sqrt(2)
 
 
 @kernel
-def _to_normal(uniform: Any) -> Any:
-    normal = np.empty_like(uniform)
+def _to_normal(span: Span, all_uniform: Any, all_normal: Any) -> None:
+    uniform, normal = all_uniform[span[0] : span[1]], all_normal[span[0] : span[1]]
     for i in range(len(uniform)):
         x = uniform[i] + uniform[i] - _ONE
         # The logarithm is written out, because a call to it would keep the loop from vectorizing.
@@ -50,7 +54,6 @@ def _to_normal(uniform: Any) -> Any:
         center = _polynomial(_CENTER, w - _CENTER_SHIFT)
         tails = _polynomial(_TAILS, np.sqrt(w) - _TAIL_SHIFT)
         normal[i] = _SQRT_2 * x * (center if w < _TAIL_START else tails)
-    return normal
 
 
 @kernel

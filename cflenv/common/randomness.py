@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cflenv.common.primitives import arrays
+from cflenv.common.kernels import arrays
 from cflenv.common.quantile import to_normal
 
 # The constants of SplitMix64, as signed integers.

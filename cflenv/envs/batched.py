@@ -2,7 +2,6 @@
 
 import math
 import operator
-import os
 import secrets
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,11 +21,6 @@ from cflenv.simulation import Simulation, State
 
 Observations = dict[str, Tensor]
 Seeds = int | Sequence[int | None] | None
-
-if hasattr(os, "register_at_fork"):
-    # OpenMP's threads do not survive a fork. A child that waited for them, as a worker of
-    # Gymnasium's AsyncVectorEnv would, hangs forever.
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class Step(NamedTuple):

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cflenv.common.primitives import MAX_NORM, compilable, filled, is_bounded, kernel
+from cflenv.common.kernels import Span, compilable, filled, in_threads, kernel
+from cflenv.common.prefetch import prefetch
+from cflenv.common.primitives import MAX_NORM, is_bounded
 from cflenv.learning.objective import Slope
 from cflenv.learning.products import add_gradient
 
@@ -19,15 +21,14 @@ _ONE = np.float32(1)
 
 def mean(message: Tensor) -> Tensor:
     if compilable(message):
-        return filled(_mean, _half(message), _rows(message))
+        return filled(_mean, _half(message), _rows(message), effort=2)
     scaled_mean, gained = message.chunk(2, -1)
     return scaled_mean / (gained + 1)
 
 
 @kernel
-def _mean(messages: Any, result: Any) -> None:
-    means = result.reshape(messages[:, 0].shape)
-    for row in range(len(messages)):
+def _mean(span: Span, messages: Any, means: Any) -> None:
+    for row in range(*span):
         for i in range(messages.shape[2]):
             means[row, i] = messages[row, 0, i] / (messages[row, 1, i] + _ONE)
 
@@ -39,9 +40,9 @@ def variance(message: Tensor, prior_precision: float) -> Tensor:
 
 
 @kernel
-def _variance(messages: Any, prior_variance: float, result: Any) -> None:
-    variances, prior = result.reshape(messages[:, 0].shape), messages.dtype.type(prior_variance)
-    for row in range(len(messages)):
+def _variance(span: Span, messages: Any, prior_variance: float, variances: Any) -> None:
+    prior = messages.dtype.type(prior_variance)
+    for row in range(*span):
         for i in range(messages.shape[2]):
             variances[row, i] = prior / (messages[row, 1, i] + _ONE)
 
@@ -50,43 +51,51 @@ def natural_step(message: Tensor, slope: Slope, rate: float) -> Tensor:
     """``ρ += rate · Σg²``, then ``mean −= rate · Σg / ρ``."""
     if slope.factors and (arrays := slope.factors.for_kernel(message)):
         bias = slope.factors.bias
-        return filled(_natural_step, message.shape, _rows(message), *arrays, bias, rate)
+        return filled(_natural_step, message.shape, _rows(message), *arrays, bias, rate, effort=4)
     squares = slope.squares
     return message + rate * torch.cat([squares * mean(message) - slope.total, squares], -1)
 
 
 @kernel
 def _natural_step(
-    messages: Any, inputs: Any, errors: Any, bias: bool, rate: float, result: Any
+    span: Span, messages: Any, inputs: Any, errors: Any, bias: bool, rate: float, result: Any
 ) -> None:
-    stepped, gain = result.reshape(messages.shape), np.empty_like(messages[0, 0])
-    for row in range(len(messages)):
-        gain[:] = 0
-        add_gradient(gain, inputs, errors, row, bias, np.float32(rate), True)
-        for i in range(len(gain)):
-            scaled_mean, gained = messages[row, 0, i], messages[row, 1, i]
-            stepped[row, 0, i] = scaled_mean + gain[i] * scaled_mean / (gained + _ONE)
-            stepped[row, 1, i] = gained + gain[i]
-        add_gradient(stepped[row, 0], inputs, errors, row, bias, np.float32(-rate), False)
+    stepped, step = result.reshape(messages.shape), np.float32(rate)
+    total, squares = np.zeros_like(messages[0, 0]), np.zeros_like(messages[0, 0])
+    for row in range(*span):
+        prefetch(messages[row])
+        add_gradient(total, squares, inputs, errors, row, bias, _ONE)
+        for i in range(len(total)):
+            scaled_mean, gained, gain = messages[row, 0, i], messages[row, 1, i], step * squares[i]
+            mean = scaled_mean / (gained + _ONE)
+            stepped[row, 0, i] = scaled_mean + gain * mean - step * total[i]
+            stepped[row, 1, i] = gained + gain
+            total[i] = squares[i] = 0
 
 
 def well_formed(message: Tensor) -> Tensor:
     """Whether a message is bounded, and all of its precisions are positive."""
     if compilable(message):
-        return torch.from_numpy(_well_formed(_rows(message)).reshape(message.shape[:-1]))
+        messages, sound = _rows(message), np.empty(message.shape[:-1], np.bool_)
+        in_threads(_well_formed, len(messages), messages.size, messages, sound.reshape(-1))
+        return torch.from_numpy(sound)
     return is_bounded(message) & (message.chunk(2, -1)[1].amin(-1) > -1)
 
 
 @kernel
-def _well_formed(messages: Any) -> Any:
-    sound = np.empty(len(messages), np.bool_)
-    for row in range(len(messages)):
+def _well_formed(span: Span, messages: Any, sound: Any) -> None:
+    for row in range(*span):
         squares, positive = messages.dtype.type(0), True
         for i in range(messages.shape[2]):
             squares += messages[row, 0, i] ** 2 + messages[row, 1, i] ** 2
             positive &= messages[row, 1, i] > -_ONE
         sound[row] = positive and squares <= MAX_NORM**2
-    return sound
+
+
+def with_mean(message: Tensor, new_mean: Tensor) -> Tensor:
+    """The messages' precisions around other means. Their leading axes broadcast."""
+    gained = message.chunk(2, -1)[1]
+    return torch.cat(torch.broadcast_tensors(new_mean * (gained + 1), gained), -1)
 
 
 def _half(message: Tensor) -> tuple[int, ...]:

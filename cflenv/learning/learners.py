@@ -126,8 +126,7 @@ class Bayes(Learner):
         return (message.chunk(2, -1)[1] + 1) * self.prior_precision
 
     def with_weights(self, message: Tensor, weights: Tensor) -> Tensor:
-        gained = message.chunk(2, -1)[1]
-        return torch.cat(torch.broadcast_tensors(weights * (gained + 1), gained), -1)
+        return gaussian.with_mean(message, weights)
 
     def well_formed(self, messages: Tensor) -> Tensor:
         return gaussian.well_formed(messages)

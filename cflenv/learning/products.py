@@ -7,13 +7,12 @@ On CPUs that have it, register-tiled kernels stand in for the torch forms.
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
+from cflenv.common.kernels import Span, compilable, filled, kernel
 from cflenv.common.prefetch import prefetch
-from cflenv.common.primitives import compilable, filled, kernel
 from cflenv.learning.tile import LANES, ROWS, tile
 
 _HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -30,10 +29,11 @@ def affine(inputs: Tensor, layer: Tensor, *, square: bool = False) -> Tensor:
             f"inputs of {fan_in} features do not fit a layer of {layer.shape[-2]} rows"
         )
     if _suits_kernel(inputs, layer):
-        left = np.ascontiguousarray(inputs.numpy())
-        return torch.from_numpy(
-            _affine(left if left.ndim == 4 else left[None, None], layer.numpy(), square)
-        )
+        left = inputs.contiguous().numpy().reshape(-1, *inputs.shape[-2:])
+        num_samples, fan_out = left.shape[1], layer.shape[-1]
+        shape = *layer.shape[:2], num_samples * fan_out
+        outputs = filled(_affine, shape, left, layer.numpy(), square, effort=fan_in // ROWS)
+        return outputs.view(*shape[:2], num_samples, fan_out)
     outputs = (inputs * inputs if square else inputs) @ layer[..., :fan_in, :]
     return outputs + layer[..., fan_in:, :] if layer.shape[-2] > fan_in else outputs
 
@@ -72,7 +72,7 @@ class Factors:
         if not (arrays := self.for_kernel(weights)):
             return weights.add(self.expand(), alpha=scale)
         rows = weights.contiguous().numpy().reshape(-1, weights.shape[-1])
-        return filled(_added, rows.shape, rows, *arrays, self.bias, scale).view(weights.shape)
+        return filled(_added, weights.shape, rows, *arrays, self.bias, scale, effort=4)
 
 
 def _suits_kernel(left: Tensor, right: Tensor) -> bool:
@@ -88,19 +88,19 @@ def _suits_kernel(left: Tensor, right: Tensor) -> bool:
 
 
 @kernel
-def _affine(inputs: Any, layer: Any, square: bool) -> Any:
-    num_samples, fan_in = inputs.shape[2:]
-    outputs = np.empty((*layer.shape[:2], num_samples, layer.shape[3]), np.float32)
+def _affine(span: Span, inputs: Any, layers: Any, square: bool, outputs: Any) -> None:
+    num_samples, fan_in = inputs.shape[1:]
     # Most pixels are 0: each band of rows lists the features that any of its samples has.
     terms = np.empty((-(-num_samples // ROWS), fan_in), np.int64)
-    counts, left = np.empty(len(terms), np.int64), inputs[0, 0]
-    for network, device in np.ndindex(layer.shape[:2]):
-        prefetch(layer[network, device])
-        if network < inputs.shape[0] and device < inputs.shape[1]:
-            left = inputs[network, device] ** 2 if square else inputs[network, device]
+    counts, left = np.empty(len(terms), np.int64), inputs[0]
+    for place in range(*span):
+        right = layers[divmod(place, layers.shape[1])]
+        prefetch(right)
+        if place == span[0] or len(inputs) > 1:
+            left = inputs[place % len(inputs)] ** 2 if square else inputs[place % len(inputs)]
             for band in range(len(terms)):
                 counts[band] = _list_columns(left[band * ROWS : (band + 1) * ROWS], terms[band])
-        right, out = layer[network, device], outputs[network, device]
+        out = outputs[place].reshape(num_samples, -1)
         for j in range(out.shape[1]):
             out[0, j] = right[fan_in, j] if len(right) > fan_in else 0
         for i in range(1, num_samples):
@@ -108,8 +108,7 @@ def _affine(inputs: Any, layer: Any, square: bool) -> Any:
                 out[i, j] = out[0, j]
         for column in range(0, out.shape[1], LANES):
             for band in range(len(terms)):
-                tile(left, right, out, band * ROWS, column, terms[band, : counts[band]])
-    return outputs
+                tile(left, right, out, None, band * ROWS, column, terms[band, : counts[band]])
 
 
 @kernel
@@ -126,46 +125,53 @@ def _list_columns(rows: Any, terms: Any) -> int:
     return count
 
 
-@numba.njit(inline="always")
+@kernel
 def add_gradient(
-    out: Any, inputs: Any, errors: Any, device: int, bias: bool, scale: Any, square: bool
+    total: Any, squares: Any, inputs: Any, errors: Any, device: int, bias: bool, scale: Any
 ) -> None:
-    """Adds one device's ``scale · Σg``, or ``scale · Σg²``, to the flat ``out``."""
+    """Adds one device's ``Σ scale·g`` to the flat ``total``, and ``Σ (scale·g)²`` likewise."""
     start = 0
     for depth in range(len(inputs)):
-        left, right = inputs[depth][device], errors[depth][device]
-        # Tiles read the inputs by column, which is slow until a pass by row has cached them.
-        left, right = (
-            (left * left, scale * right * right)
-            if square
-            else (left * np.float32(1), scale * right)
-        )
+        left, right = inputs[depth][device], scale * errors[depth][device]
         (num_samples, fan_in), fan_out = left.shape, right.shape[1]
-        layer = out[start : start + (fan_in + bias) * fan_out].reshape(-1, fan_out)
-        samples, count = np.arange(num_samples), num_samples
-        for row in range(0, fan_in, ROWS):
-            # Finding the samples that have any of these features pays once several tiles share it.
-            if fan_out > LANES and row + ROWS <= fan_in:
-                count = 0
-                for sample in range(num_samples):
-                    brightness = np.float32(0)
-                    for i in range(ROWS):
-                        brightness += abs(left[sample, np.uint64(row + i)])
-                    samples[count] = sample
-                    count += brightness != 0
-            elif fan_out > LANES:
-                samples, count = np.arange(num_samples), num_samples
+        end = start + (fan_in + bias) * fan_out
+        layer = total[start:end].reshape(-1, fan_out)
+        if squares is not None:
+            layer_squares = squares[start:end].reshape(-1, fan_out)
+        lit, samples = _lit_bands(left), np.empty(num_samples, np.int64)
+        for band in range(lit.shape[1]):
+            count = 0
+            for sample in range(num_samples):
+                samples[count] = sample
+                count += lit[sample, band] != 0
             for column in range(0, fan_out * (count > 0), LANES):
-                tile(left.T, right, layer, row, column, samples[:count])
+                if squares is None:
+                    tile(left.T, right, layer, None, band * ROWS, column, samples[:count])
+                else:
+                    tile(left.T, right, layer, layer_squares, band * ROWS, column, samples[:count])
         for sample in range(num_samples * bias):
             for column in range(fan_out):
                 layer[fan_in, column] += right[sample, column]
-        start += layer.size
+                if squares is not None:
+                    layer_squares[fan_in, column] += right[sample, column] ** 2
+        start = end
 
 
 @kernel
-def _added(weights: Any, inputs: Any, errors: Any, bias: bool, scale: float, updated: Any) -> None:
-    for device in range(len(weights)):
+def _lit_bands(samples: Any) -> Any:
+    """For each sample and band of features, a word that is 0 if they all are."""
+    lit = np.zeros((len(samples), -(-samples.shape[1] // ROWS) * ROWS), np.uint8)
+    for i in range(len(samples)):
+        for k in range(samples.shape[1]):
+            lit[i, k] = samples[i, k] != 0
+    return lit.view(np.uint64)
+
+
+@kernel
+def _added(
+    span: Span, weights: Any, inputs: Any, errors: Any, bias: bool, scale: float, updated: Any
+) -> None:
+    for device in range(*span):
         for i in range(weights.shape[1]):
             updated[device, i] = weights[device, i]
-        add_gradient(updated[device], inputs, errors, device, bias, np.float32(scale), False)
+        add_gradient(updated[device], None, inputs, errors, device, bias, np.float32(scale))

@@ -20,19 +20,24 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
 @intrinsic
-def tile(typing: Any, left: Any, right: Any, out: Any, row: Any, column: Any, terms: Any) -> Any:
+def tile(
+    typing: Any, left: Any, right: Any, out: Any, squares: Any, row: Any, column: Any, terms: Any
+) -> Any:
     """Adds ``Σₖ left[i, k] · right[k, j]``, over the k in ``terms``, to one tile of ``out``.
 
-    The tile starts at (row, column). All are float32; rows of ``right`` and ``out`` are contiguous.
+    Unless ``squares`` is None, the sum of the same products' squares is added to it. The tile
+    starts at (row, column). All are float32, and but for ``left`` their rows are contiguous.
     """
-    return numba.void(left, right, out, row, column, terms), _generate
+    return numba.void(left, right, out, squares, row, column, terms), _generate
 
 
 def _generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    left, right, out, terms = (
-        context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 1, 2, 5)
+    left, right, *outs, terms = (
+        context.make_array(kind)(context, builder, value)
+        for kind, value in zip(signature.args, values, strict=True)
+        if not isinstance(kind, numba.types.Integer | numba.types.NoneType)
     )
-    row, column = values[3:5]
+    row, column = values[4:6]
     code = _Emitter(builder)
     last_row = builder.sub(builder.extract_value(left.shape, 0), _INDEX(1))
     inside = code.first_lanes(builder.sub(builder.extract_value(right.shape, 1), column))
@@ -42,17 +47,24 @@ def _generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         code.call("llvm.smin.i64", _INDEX, builder.add(row, _INDEX(i)), last_row)
         for i in range(ROWS)
     ]
-    totals = [cgutils.alloca_once_value(builder, code.load(out, i, column, inside)) for i in rows]
+    sums = [
+        [cgutils.alloca_once_value(builder, code.load(out, i, column, inside)) for out in outs]
+        for i in rows
+    ]
     with cgutils.for_range(builder, terms.nitems) as loop:
         k = builder.load(builder.gep(terms.data, [loop.index]))
         vector = code.load(right, k, column, inside)
-        for i, total in zip(rows, totals, strict=True):
+        for i, (total, *squares) in zip(rows, sums, strict=True):
             factor = code.spread(builder.load(code.address(left, i, k)))
-            builder.store(
-                code.call("llvm.fma.v16f32", _VECTOR, factor, vector, builder.load(total)), total
-            )
-    for i, total in zip(rows, totals, strict=True):
-        code.store(builder.load(total), out, i, column, inside)
+            if squares:
+                product = builder.fmul(factor, vector)
+                builder.store(builder.fadd(product, builder.load(total)), total)
+                code.add_product(product, product, *squares)
+            else:
+                code.add_product(factor, vector, total)
+    for i, totals in zip(rows, sums, strict=True):
+        for out, total in zip(outs, totals, strict=True):
+            code.store(builder.load(total), out, i, column, inside)
 
 
 class _Emitter:
@@ -63,6 +75,10 @@ class _Emitter:
         kind = ir.FunctionType(result, [each.type for each in arguments])
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
         return self.builder.call(function, arguments)
+
+    def add_product(self, first: Any, second: Any, total: Any) -> None:
+        added = self.call("llvm.fma.v16f32", _VECTOR, first, second, self.builder.load(total))
+        self.builder.store(added, total)
 
     def address(self, matrix: Any, i: Any, j: Any) -> Any:
         builder = self.builder

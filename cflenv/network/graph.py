@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cflenv.common.primitives import arrays, compilable, kernel
+from cflenv.common.kernels import arrays, compilable, kernel
 
 # Ties in distance go to the lower id: the order of rows would give the roles away.
 _TIE_BREAK_M2 = 1e-7

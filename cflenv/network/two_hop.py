@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cflenv.common.primitives import arrays, compilable, kernel
+from cflenv.common.kernels import arrays, compilable, kernel
 from cflenv.common.tensors import take
 from cflenv.network.graph import Peers, own_rows
 
