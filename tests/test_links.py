@@ -60,3 +60,16 @@ def test_clusters_are_stars_whose_members_adopt_the_heads_average(byzantine_head
         torch.testing.assert_close(
             env.world.update.start[network, member], sent[network, cluster].mean(0)
         )
+
+
+@pytest.mark.parametrize("clock", ["rounds", "event"])
+@pytest.mark.parametrize("num_devices", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["ring", "complete"])
+def test_the_smallest_topologies_reset_by_mask(kind, num_devices, clock):
+    network = {"num_honest": num_devices, "num_byzantine": 0}
+    env, (heard,) = deliveries(
+        {"links.kind": kind, "network": network, "clock.kind": clock}, num_networks=2
+    )
+    assert (heard <= 1 - torch.eye(num_devices)).all()
+    env.reset(mask=[True, False])
+    assert env.world.random.round.tolist() == [0, 1]

@@ -48,13 +48,11 @@ class Event(Clock):
     """A message that would be more rounds old than this is given up."""
 
     def inbox_width(self, num_slots: int, num_devices: int) -> int:
-        return max(min((1 + self.max_age) * num_slots, num_devices - 1), num_slots, 1)
+        return max(min((1 + self.max_age) * num_slots, num_devices - 1), num_slots)
 
     def no_mail(self, message: Tensor, num_devices: int, num_slots: int) -> Mail:
         num_networks, num_values = message.shape
-        due_s = message.new_full(
-            (num_networks, num_devices, self.max_age * max(num_slots, 1)), torch.inf
-        )
+        due_s = message.new_full((num_networks, num_devices, self.max_age * num_slots), torch.inf)
         return Mail(
             pools=message.new_zeros(num_networks, self.max_age * num_devices, num_values),
             sender=own_rows(due_s).expand_as(due_s).contiguous(),
@@ -160,12 +158,8 @@ class _Calendar(simpy.Environment):
         self, sender: list[int], wait_s: list[float], num_places: int, close_s: float
     ) -> None:
         super().__init__()
-        self.sender, self.wait_s, self.num_places, self.close_s = (
-            sender,
-            wait_s,
-            num_places,
-            close_s,
-        )
+        self.sender, self.wait_s = sender, wait_s
+        self.num_places, self.close_s = num_places, close_s
         self.inboxes: dict[tuple[int, int], int] = {}  # by receiver and sender
         self.due_s: dict[int, float] = {}
 

@@ -49,7 +49,7 @@ class Links(Part):
     def __call__(self, scene: Scene) -> list[Phase]: ...
 
     def num_slots(self, network: Network) -> int:
-        """The most messages that a device can receive in one phase."""
+        """How many slots the ``peers`` of every phase have; one at least."""
         return network.num_neighbors
 
     def check(self, network: Network) -> None:
@@ -99,32 +99,36 @@ def _among_present(device: Tensor, exists: Tensor, present: Tensor) -> Peers:
     return Peers.of(device, exists & take(present, device) & present[..., None])
 
 
-def _around_ring(scene: Scene, steps: tuple[int, ...]) -> list[Phase]:
-    """Links to the devices whose ids are ``steps`` further round a ring."""
-    ids = scene.device_id[..., None]
-    device = take(scene.device_id.argsort(), (ids + constant(steps, ids.device)) % ids.shape[1])
-    peers = _among_present(device, device != own_rows(device), scene.present)
-    return [Phase(peers, peers.mutual)]
+class AroundRing(Links):
+    """Links to the devices whose ids lie some steps further round a ring."""
+
+    @abstractmethod
+    def steps(self, num_devices: int) -> tuple[int, ...]:
+        """One per slot, and one at least."""
+
+    def __call__(self, scene: Scene) -> list[Phase]:
+        ids, num_devices = scene.device_id[..., None], len(scene.byzantine)
+        steps = constant(self.steps(num_devices), ids.device)
+        device = take(scene.device_id.argsort(), (ids + steps) % num_devices)
+        peers = _among_present(device, device != own_rows(device), scene.present)
+        return [Phase(peers, peers.mutual)]
+
+    def num_slots(self, network: Network) -> int:
+        return len(self.steps(network.num_devices))
 
 
-class Complete(Links):
+class Complete(AroundRing):
     """Every device exchanges with every other."""
 
-    def __call__(self, scene: Scene) -> list[Phase]:
-        return _around_ring(scene, tuple(range(1, max(len(scene.byzantine), 2))))
-
-    def num_slots(self, network: Network) -> int:
-        return network.num_devices - 1
+    def steps(self, num_devices: int) -> tuple[int, ...]:
+        return tuple(range(1, max(num_devices, 2)))
 
 
-class Ring(Links):
+class Ring(AroundRing):
     """Each device exchanges with the two whose ids are next to its own."""
 
-    def __call__(self, scene: Scene) -> list[Phase]:
-        return _around_ring(scene, (1, -1) if len(scene.byzantine) > 2 else (1,))
-
-    def num_slots(self, network: Network) -> int:
-        return 2
+    def steps(self, num_devices: int) -> tuple[int, ...]:
+        return (1, -1) if num_devices > 2 else (1,)
 
 
 class Graph(Links):
