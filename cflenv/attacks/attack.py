@@ -102,8 +102,14 @@ class Attack(Part):
 
     @property
     def trains(self) -> bool:
-        """Whether the attackers must learn like honest devices, to have models of their own."""
-        return self.intermittent
+        """Whether the attackers must learn like honest devices, to have models of their own.
+
+        They must if they ever send those models, or poison their data. An attack whose
+        :meth:`broadcast` reads ``knowledge.own`` has to say so here.
+        """
+        kind = type(self)
+        sends_own = self.intermittent or kind.broadcast is Attack.broadcast
+        return sends_own or kind.poison is not Attack.poison
 
     @property
     def intermittent(self) -> bool:

@@ -22,10 +22,6 @@ class PoisoningAttack(Attack):
     boost: PositiveFloat = 1.0
     """A factor on the attacker's last update, so that more of it survives averaging."""
 
-    @property
-    def trains(self) -> bool:
-        return True
-
     @abstractmethod
     def poison(self, batch: Batch, input_shape: tuple[int, ...], random: Random) -> Batch: ...
 
@@ -56,9 +52,8 @@ class Backdoor(PoisoningAttack):
     """The part of each batch that is stamped and relabelled."""
 
     def poison(self, batch: Batch, input_shape: tuple[int, ...], random: Random) -> Batch:
+        stamped = self._stamped(batch.inputs, input_shape)
         num_samples, num_classes = batch.targets.shape[-2:]
-        if len(input_shape) != 3:
-            raise ValueError("the backdoor attack needs images, which this data source has not")
         if self.target >= num_classes:
             raise ValueError(f"attack.target ({self.target}) is not one of {num_classes} classes")
         # Evenly spread, so that every local step gets its part.
@@ -66,8 +61,7 @@ class Backdoor(PoisoningAttack):
         chosen = count.diff()[:, None] > 0
         label = torch.eye(num_classes, device=chosen.device)[self.target]
         return Batch(
-            torch.where(chosen, self._stamped(batch.inputs, input_shape), batch.inputs),
-            torch.where(chosen, label, batch.targets),
+            torch.where(chosen, stamped, batch.inputs), torch.where(chosen, label, batch.targets)
         )
 
     def metrics(
@@ -80,6 +74,8 @@ class Backdoor(PoisoningAttack):
         return {"backdoor_success": torch.cat(hits, -1).float().mean(-1)}
 
     def _stamped(self, inputs: Tensor, input_shape: tuple[int, ...]) -> Tensor:
+        if len(input_shape) != 3:
+            raise ValueError("the backdoor attack needs images, which this data source has not")
         images = inputs.unflatten(-1, input_shape).clone()
         images[..., : self.patch_size, : self.patch_size] = 1
         return images.flatten(-3)

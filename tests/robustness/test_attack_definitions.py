@@ -11,6 +11,7 @@ import cflenv
 from cflenv.attacks import Attack, Knowledge
 from cflenv.common.randomness import Random
 from cflenv.common.types import Batch, Inbox
+from cflenv.experiments import evaluate
 from cflenv.learning.learners import Bayes, Sgd
 
 HONEST = torch.tensor(BYZFL["inputs"][:5])
@@ -228,3 +229,28 @@ def test_nested_settings_survive_a_file(tmp_path):
 def test_bad_settings_are_named(preset, attack, message):
     with pytest.raises(ValueError, match=message):
         cflenv.batched_env(cflenv.load_scenario(preset, {"attack": attack})).reset(0)
+
+
+def test_a_backdoor_without_attackers_still_needs_images():
+    overrides = {"attack.kind": "backdoor", "network.num_byzantine": 0, "num_rounds": 1}
+    with pytest.raises(ValueError, match="needs images"):
+        evaluate("nearest", cflenv.load_scenario("odeyomi", overrides), [0])
+
+
+def test_an_attack_may_define_any_one_hook(monkeypatch):
+    monkeypatch.setattr(Attack, "kinds", dict(Attack.kinds))
+
+    class OnlyPoison(Attack):
+        def poison(self, batch, input_shape, random):
+            return Batch(batch.inputs, batch.targets.flip(-1))
+
+    class OnlyTailor(Attack):
+        def tailor(self, knowledge, inbox, attacked, probe):
+            return inbox.only(~attacked)
+
+    def loss(overrides):
+        scenario = cflenv.load_scenario("small", TINY | overrides)
+        return evaluate("nearest", scenario, [0])["loss"].item()
+
+    assert loss({"attack": OnlyPoison()}) == loss({"attack.kind": "label_flip"})
+    assert loss({"attack": OnlyTailor()}) == pytest.approx(loss({"aggregation.kind": "oracle"}))
