@@ -13,6 +13,9 @@ from cflenv.common.tensors import choose, constant
 from cflenv.network.mobility import Motion, SpeedRange, everyone_at
 from cflenv.network.population import Network
 
+# A step takes each device's crossings one after another.
+_MAX_CROSSINGS = 100
+
 
 @dataclass(frozen=True)
 class Drive:
@@ -32,10 +35,17 @@ class Manhattan(SpeedRange):
     """
 
     block_m: PositiveFloat = 200.0
+    """The distance between two crossings."""
     turn_probability: Fraction = 0.5
     """At each crossing; left and right are equally likely."""
 
     def start(self, network: Network, random: Random) -> Motion:
+        if (num_crossings := self._num_crossings(network)) > _MAX_CROSSINGS:
+            raise ValueError(
+                f"a device could pass {num_crossings:,} crossings in a round, and the limit is "
+                f"{_MAX_CROSSINGS}; raise mobility.block_m, or lower mobility.max_speed_mps or "
+                "network.round_s"
+            )
         num_blocks = self._num_blocks(network)
         draws = random.uniform("placement", network.num_devices, 6)
         block, street, axis, way, progress, pace = draws.unbind(-1)
@@ -54,7 +64,7 @@ class Manhattan(SpeedRange):
         def leaves(step: Tensor) -> Tensor:
             return ((corner + step < 0) | (corner + step > num_blocks)).any(-1)
 
-        for crossing in range(math.ceil(self.max_speed_mps * network.round_s / self.block_m)):
+        for crossing in range(self._num_crossings(network)):
             wish, coin = random.uniform(f"crossing {crossing}", network.num_devices, 2).unbind(-1)
             arrived = progress >= 1
             corner = choose(arrived, corner + heading, corner)
@@ -69,6 +79,10 @@ class Manhattan(SpeedRange):
 
     def _num_blocks(self, network: Network) -> int:
         return max(round(network.radius_m * math.sqrt(math.pi) / self.block_m), 1)
+
+    def _num_crossings(self, network: Network) -> int:
+        """The most that a device can pass in a round."""
+        return math.ceil(self.max_speed_mps * network.round_s / self.block_m)
 
     def _motion(self, drive: Drive, network: Network) -> Motion:
         place = drive.corner + drive.heading * drive.progress[..., None]

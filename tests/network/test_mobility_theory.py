@@ -109,3 +109,8 @@ def test_devices_never_leave_the_disc(mobility, radius_m, round_s):
     network = Network(radius_m=radius_m, round_s=round_s)
     for motion in follow(mobility, 5, network, 2):
         assert (motion.position_m.norm(dim=-1) <= radius_m * 1.0001 + 1e-4).all()
+
+
+def test_a_street_grid_too_fine_to_drive_is_refused():
+    with pytest.raises(ValueError, match=r"10,000 crossings.*block_m"):
+        follow(Manhattan(block_m=0.001), 0)
