@@ -52,9 +52,10 @@ def tap(
     evaluation: bool = True,
 ) -> Tap:
     """Play an episode per seed, and keep the links that ``pick`` chooses."""
+    privacy = load_scenario(scenario).privacy
     scenario = load_scenario(scenario, {"privacy.kind": "none"})
-    collusion = scenario.privacy.collusion
-    estimate, taps = Estimate(collusion=collusion), []
+    collusion, taps = privacy.collusion, []
+    estimate = privacy if isinstance(privacy, Estimate) else Estimate(collusion=collusion)
     for round, (env, _) in enumerate(play(policy, scenario, seeds, evaluation=evaluation)):
         setup, evidence = env.simulation.protocol, env.evidence
         assert evidence is not None

@@ -102,6 +102,13 @@ def test_a_full_audit_gives_the_leakage_of_the_environment(tmp_path):
     assert (tmp_path / "reconstructions.png").stat().st_size > 10_000
 
 
+def test_an_audit_checks_the_extrapolated_score():
+    scenario = tiny(OPEN | FAST | {"model.hidden": [65], "privacy.extrapolate": True})
+    table = audit("nearest", scenario, seeds=[0], num_victims=1000, attacks=["analytic"])
+    expected = evaluate("nearest", scenario, [0])["leakage"].item()
+    assert table.set_index("attack").loc["fast score", "leakage"] == pytest.approx(expected)
+
+
 def test_an_audit_without_links_finds_nothing():
     assert audit("no_links", tiny(), seeds=[0])["leakage"].tolist() == [0, 0]
 
