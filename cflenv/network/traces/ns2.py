@@ -26,7 +26,7 @@ class _Command(NamedTuple):
     t_s: float
     x: float
     y: float
-    speed_m_s: float | None
+    speed_mps: float | None
     line: int
 
 
@@ -81,11 +81,11 @@ def _parse(statement: str, line: int, scripts: defaultdict[str, _Script]) -> Non
     script = scripts[name]
     script.line = script.line or line
     if axis is None:
-        speed_m_s = parse_number(speed, "speed", line)
-        if speed_m_s < 0:
-            raise at_line(line, f"speed is negative: {speed_m_s:g} m/s")
+        speed_mps = parse_number(speed, "speed", line)
+        if speed_mps < 0:
+            raise at_line(line, f"speed is negative: {speed_mps:g} m/s")
         target = parse_number(x, "x", line), parse_number(y, "y", line)
-        script.commands.append(_Command(t_s, *target, speed_m_s, line))
+        script.commands.append(_Command(t_s, *target, speed_mps, line))
         return
     coordinate = parse_number(value, f"{axis}_", line)
     if not scheduled:
@@ -99,18 +99,18 @@ def _parse(statement: str, line: int, scripts: defaultdict[str, _Script]) -> Non
 def _play(name: str, script: _Script, trim_idle: bool) -> list[_Waypoint]:
     commands = sorted(script.commands, key=lambda command: command.t_s)
     path = [_Waypoint(0.0, script.initial.get("X", math.nan), script.initial.get("Y", math.nan))]
-    for t_s, x, y, speed_m_s, line in commands:
+    for t_s, x, y, speed_mps, line in commands:
         here = _stop(path, t_s)
-        if speed_m_s is None:
+        if speed_mps is None:
             path.append(
                 _Waypoint(t_s, here.x if math.isnan(x) else x, here.y if math.isnan(y) else y)
             )
         elif not _is_placed(here):
             raise at_line(line, f"node {quote(name)} moves before its X_ and Y_ are set")
-        elif speed_m_s > 0:
-            leg_s = math.hypot(x - here.x, y - here.y) / speed_m_s
+        elif speed_mps > 0:
+            leg_s = math.hypot(x - here.x, y - here.y) / speed_mps
             if leg_s > _MAX_LEG_S:
-                raise at_line(line, f"at {speed_m_s:g} m/s node {quote(name)} never arrives")
+                raise at_line(line, f"at {speed_mps:g} m/s node {quote(name)} never arrives")
             path.append(_Waypoint(t_s + leg_s, x, y))
     if not _is_placed(path[-1]):
         raise at_line(script.line, f"node {quote(name)} needs both X_ and Y_")

@@ -1,8 +1,11 @@
 """What a caller may say about a file that the file itself leaves open."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveInt, ValidationError
+
+from cflenv.common.settings import Settings, explain
 
 from .errors import TraceError
 
@@ -13,13 +16,6 @@ TimeUnit = Literal["s", "ms", "us", "ns", "serial_date"]
 Repeats = Literal["first", "last"]
 Role = Literal["id", "time", "x", "y", "lat", "lon"]
 
-_CHOICES = {
-    "format": Format,
-    "coordinates": Coordinates,
-    "decimal": DecimalMark,
-    "time_unit": TimeUnit,
-    "repeats": Repeats,
-}
 _APPLIES_TO = {
     "max_gap_s": ("fcd", "gpx", "csv"),
     "coordinates": ("fcd", "csv"),
@@ -28,12 +24,11 @@ _APPLIES_TO = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of ``read_trace``, checked against each other."""
+class Options(Settings):
+    """The arguments of ``read_trace``."""
 
-    format: Format
-    max_gap_s: float | None
+    format: Format | None
+    max_gap_s: Annotated[float, Field(gt=0, allow_inf_nan=True)] | None
     coordinates: Coordinates | None
     trim_idle: bool
     columns: Mapping[Role, str | None] | None
@@ -41,17 +36,18 @@ class Options:
     time_unit: TimeUnit | None
     time_format: str | None
     repeats: Repeats | None
+    max_bytes: PositiveInt
 
-    def __post_init__(self) -> None:
-        """Refuse an unknown value, and an option that this format would ignore."""
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in (None, *get_args(choices)):
-                raise TraceError(f"{name} must be one of {get_args(choices)}, not {value!r}")
-        for role in self.columns or ():
-            if role not in get_args(Role):
-                raise TraceError(f"the keys of columns are {get_args(Role)}, not {role!r}")
-        if self.max_gap_s is not None and not self.max_gap_s > 0:
-            raise TraceError(f"max_gap_s must be positive, not {self.max_gap_s!r}")
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            raise TraceError(explain(error)) from None
+
+    def for_format(self, format: Format) -> Self:
+        """Refuses an option that this format would ignore."""
         for name, formats in _APPLIES_TO.items():
-            if getattr(self, name) and self.format not in formats:
-                raise TraceError(f"{name} applies to {', '.join(formats)}, not to {self.format}")
+            if getattr(self, name) and format not in formats:
+                raise TraceError(f"{name} applies to {', '.join(formats)}, not to {format}")
+        return self.model_copy(update={"format": format})

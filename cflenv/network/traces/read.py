@@ -16,8 +16,6 @@ from .samples import Samples
 from .source import CHUNK_BYTES, check_size, open_bytes
 from .trace import Trace
 
-MAX_BYTES = 500_000_000
-
 _READERS: dict[Format, Callable[[Path, Options], Samples]] = {
     "fcd": read_fcd,
     "ns2": read_ns2,
@@ -50,7 +48,7 @@ def read_trace(
     time_unit: TimeUnit | None = None,
     time_format: str | None = None,
     repeats: Repeats | None = None,
-    max_bytes: int = MAX_BYTES,
+    max_bytes: int = 500_000_000,
 ) -> Trace:
     """Read a SUMO FCD, ns-2, BonnMotion, GPX or CSV file, gzipped or not.
 
@@ -83,9 +81,8 @@ def read_trace(
     try:
         if not file.is_file():
             raise TraceError("is not a regular file")
-        check_size(file, max_bytes)
-        options = Options(
-            format=format or _tell_format(file),
+        options = Options.checked(
+            format=format,
             max_gap_s=max_gap_s,
             coordinates=coordinates,
             trim_idle=trim_idle,
@@ -94,8 +91,12 @@ def read_trace(
             time_unit=time_unit,
             time_format=time_format,
             repeats=repeats,
+            max_bytes=max_bytes,
         )
-        return _READERS[options.format](file, options).build(options)
+        check_size(file, options.max_bytes)
+        format = format or _tell_format(file)
+        options = options.for_format(format)
+        return _READERS[format](file, options).build(options)
     except TraceError as error:
         raise TraceError(f"{file}: {error}") from None
 

@@ -24,7 +24,6 @@ class Samples:
     """
 
     def __init__(self, coordinates: Coordinates | None = None, *, calendar: bool = False) -> None:
-        """Start with no samples."""
         self.coordinates = coordinates
         self.calendar = calendar
         self.names: list[str] = []

@@ -66,7 +66,6 @@ class Trace:
             shared.flags.writeable = False
 
     def __repr__(self) -> str:
-        """The number of nodes and the span of time."""
         return f"Trace({len(self.ids)} nodes, {self.start_s:g} s to {self.end_s:g} s)"
 
     def positions(self, t_s: ArrayLike, nodes: ArrayLike | None = None) -> Floats:

@@ -21,7 +21,6 @@ class XmlReader:
     root: str
 
     def __init__(self) -> None:
-        """Set up a parser for one document."""
         self.parents: list[str] = []
         self.parser = expat.ParserCreate()
         self.parser.StartDoctypeDeclHandler = self._refuse_doctype
