@@ -1,5 +1,6 @@
 """The manual's page of settings, written from the code so that it cannot drift."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -49,22 +50,31 @@ def _keys(settings: type[BaseModel], names: Iterable[str]) -> str:
     wanted = set(names)
     fields = {name: field for name, field in settings.model_fields.items() if name in wanted}
     rows = (
-        (f"`{name}`", _default(field), field.description or "") for name, field in fields.items()
+        (f"`{name}`", _default(field), _meaning(settings, name)) for name, field in fields.items()
     )
     return _table(("Key", "Default", "Meaning"), rows)
 
 
-def _default(field: FieldInfo) -> str:
-    def as_toml(value: Any) -> str:
-        if isinstance(value, tuple):
-            return f"[{', '.join(map(as_toml, value))}]"
-        if isinstance(value, Part | str):
-            return f'"{getattr(value, "kind", value)}"'
-        return str(value).lower()
+def _meaning(settings: type[BaseModel], name: str) -> str:
+    """A kind that only changes a key's default keeps its base's description."""
+    fields = (getattr(base, "model_fields", {}).get(name) for base in settings.__mro__)
+    return next((field.description for field in fields if field and field.description), "")
 
+
+def _default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
-    return "unset" if field.default is None else f"`{as_toml(field.default)}`"
+    return "unset" if field.default is None else f"`{_as_toml(field.default)}`"
+
+
+def _as_toml(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_as_toml, value))}]"
+    if not isinstance(value, Part):
+        return json.dumps(value)
+    changed = value.model_dump(exclude_defaults=True)
+    entries = (f"{key} = {_as_toml(item)}" for key, item in {"kind": value.kind, **changed}.items())
+    return f"{{ {', '.join(entries)} }}" if changed else _as_toml(value.kind)
 
 
 def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:

@@ -12,7 +12,7 @@ from cflenv.attacks.attack import Attack, Knowledge, Probe
 from cflenv.common.primitives import combine
 from cflenv.common.types import Inbox, Outcome
 
-# A search covers strengths from a quarter of the given one to 64 times it.
+# A search starts at a quarter of the given strength, and with more trials nears 64 times it.
 _LOWEST, _SPAN = 0.25, 256.0
 
 
@@ -63,6 +63,7 @@ class AimedAttack(Attack):
     """Sends each victim ``origin + strength · direction``."""
 
     strength: PositiveFloat = 1.0
+    """How far the message goes, as a factor on the attack's direction."""
     search: bool = False
     """Whether to try strengths on each victim's rule, and send the one that does most harm."""
     num_trials: PositiveInt = 5

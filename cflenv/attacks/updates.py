@@ -86,12 +86,10 @@ class MinSum(MinMax):
 
 
 class FangKrum(UpdateAttack):
-    """Fang's attack on Krum: ``−λ · sign(μ)``, with the largest λ that the victim accepts.
-
-    λ is in units of the updates' root mean square.
-    """
+    """Fang's attack on Krum: ``−λ · sign(μ)``, with the largest λ that the victim accepts."""
 
     strength: PositiveFloat = 0.25
+    """λ, in units of the updates' root mean square."""
     search: bool = True
 
     def forge(self, updates: Tensor, knowledge: Knowledge) -> tuple[float, Tensor]:

@@ -65,6 +65,7 @@ class Module(TorchModel):
     """A given module. Every episode starts from its weights, which are never changed."""
 
     module: nn.Module
+    """From ``[samples, *input_shape]`` to ``[samples, outputs]``. A file cannot hold it."""
 
     def make(self, input_shape: tuple[int, ...], num_outputs: int) -> nn.Module:
         return copy.deepcopy(self.module)

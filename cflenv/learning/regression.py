@@ -27,6 +27,7 @@ class Regression(Data, Online):
     """
 
     dimension: PositiveInt = 3
+    """Length of x and of θ."""
     ridge: NonNegativeFloat = 1.0
     """λ in the penalty ``λ/2 · ‖w‖²``."""
     noise: NonNegativeFloat = 1.0

@@ -79,7 +79,9 @@ class SpeedRange(Mobility):
     keeps_everyone = True
 
     min_speed_mps: PositiveFloat = 1.0
+    """The slowest speed that is drawn."""
     max_speed_mps: PositiveFloat = 10.0
+    """The fastest."""
 
     @model_validator(mode="after")
     def _speeds_are_ordered(self) -> Self:
@@ -142,6 +144,7 @@ class GaussMarkov(Mobility):
     keeps_everyone = True
 
     mean_speed_mps: PositiveFloat = 5.0
+    """The mean of the speed's Rayleigh distribution."""
     memory_s: PositiveFloat = 20.0
     """The time in which the correlation of velocity falls to 1/e."""
 

@@ -37,6 +37,7 @@ class Replay(Mobility):
     kind: ClassVar[str] = "trace"
 
     path: UserPath
+    """The trace file; in a scenario file, relative to that file."""
     window_s: PositiveFloat = 100.0
     """The length of the window; best the length of an episode."""
     start_s: float | None = None
