@@ -15,7 +15,6 @@ from cflenv.learning.classification import Classification, Images
 from cflenv.learning.objective import Objective
 from cflenv.learning.online import TEST_SHAPE, VALIDATION_SHAPE, Online, common_random
 from cflenv.learning.partitions import Partition
-from cflenv.learning.sources import read_dataset
 
 
 class DriftingDigits(Images, Online):
@@ -60,7 +59,7 @@ class DriftingClassification(Classification):
     """
 
     def __init__(self, settings: DriftingDigits, torch_device: torch.device) -> None:
-        dataset = read_dataset(settings.source)
+        dataset = settings.read()
         super().__init__(dataset, settings.downsample, settings.validation_size, torch_device)
         if settings.rotation_deg and len(self.input_shape) < 3:
             raise ValueError(

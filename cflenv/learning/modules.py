@@ -82,7 +82,7 @@ class Functional(Architecture):
         self.num_weights = sum(self._sizes)
         if not self.num_weights:
             raise ValueError("the model has no trainable parameters")
-        self.batches = True
+        self.is_vectorized = True
         try:
             self.gradient(
                 torch.zeros(2, self.num_weights), torch.ones(2, math.prod(input_shape)), abs
@@ -90,7 +90,7 @@ class Functional(Architecture):
         except RuntimeError as error:
             # Recurrent and attention layers, and branches on values, have no batched form.
             warnings.warn(f"models will run one at a time, which is slow: {error}", stacklevel=1)
-            self.batches = False
+            self.is_vectorized = False
 
     def initial(self, random: Random) -> Tensor:
         seeds = [int(each.integers(2**62)) for each in random.generators("initial model")]
@@ -106,7 +106,7 @@ class Functional(Architecture):
         common = inputs.dim() == 2
         if not common:
             inputs = inputs.expand(*leading, -1, -1).flatten(0, -3)
-        if self.batches:
+        if self.is_vectorized:
             chunk_size = max(_SAMPLES_PER_PASS // inputs.shape[-2], 1)
             forward = vmap(self._forward, (0, None if common else 0), chunk_size=chunk_size)
             outputs = forward(weights, inputs)

@@ -164,6 +164,5 @@ class RegressionTask(Task):
         support = self._sample(truth, random, f"{stream} support", settings.adaptation_size)
         query = self._sample(truth, random, f"{stream} query", size)
         support, query = (Batch(b.inputs[:, None], b.targets[:, None]) for b in (support, query))
-        return objective.loss(settings.adapt(objective, weights[:, :, None], support), query).mean(
-            -1
-        )
+        adapted = settings.adapt(objective, weights[:, :, None], support)
+        return objective.loss(adapted, query).mean(-1)

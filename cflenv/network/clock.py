@@ -16,7 +16,7 @@ from cflenv.network.graph import Peers
 from cflenv.network.power import Transfer
 
 ROUNDING = 1e-4
-"""In units of Γ. The least power gives a delay of exactly Γ, but for this."""
+"""How far float rounding may take a time past its deadline, in units of Γ."""
 
 
 def lateness(delay_s: Tensor, max_delay_s: float) -> Tensor:

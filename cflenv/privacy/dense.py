@@ -122,7 +122,6 @@ class Overcomplete(Factorization):
     """:class:`Factorization` with spare images, which suits a start that is known only roughly."""
 
     spare: NonNegativeInt = 4
-    """Extra images, which take up other devices' samples; the weakest are dropped at the end."""
 
 
 def _completed(

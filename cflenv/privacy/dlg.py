@@ -12,7 +12,6 @@ from cflenv.common.names import unknown
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import take
 from cflenv.common.types import Batch
-from cflenv.privacy import dense, matching  # noqa: F401 (they define the kinds)
 from cflenv.privacy.inversion import Inversion, Reconstruction
 from cflenv.privacy.quality import judge
 from cflenv.privacy.score import Evidence, Privacy

@@ -25,6 +25,7 @@ from cflenv.privacy.wiretap import Intercept
 
 _IMAGE_RATE = 0.1
 _LABEL_RATE = 0.4
+_POSITION_RATE = 0.02
 # The logit that a label read from the update starts with, where it may still move.
 _CONFIDENCE = 4.0
 
@@ -57,7 +58,7 @@ class Dlg(Inversion):
             weight = self.smoothness * images.shape[1] ** 0.5
             return with_prior(mismatch, weight * roughness(setup, images))
 
-        rates = {images: _IMAGE_RATE, logits: _LABEL_RATE, position: 0.02}
+        rates = {images: _IMAGE_RATE, logits: _LABEL_RATE, position: _POSITION_RATE}
         frames, last_cost = self.descend(cost, images, rates)
         return Reconstruction(frames, logits.detach().softmax(-1), last_cost)
 
@@ -65,7 +66,10 @@ class Dlg(Inversion):
         return 0 * labels
 
     def train(self, setup: Setup, seen: Intercept, guess: Batch, position: Tensor) -> Tensor:
-        """The change that training on ``guess`` makes, with every step unrolled."""
+        """The change that training on ``guess`` makes, with every step unrolled.
+
+        ``position`` is fitted along with the guess, for :class:`Sme`.
+        """
         return setup.replay(seen.start, guess, seen.round[:, None]).message - seen.start
 
     def mismatch(self, change: Tensor, target: Tensor) -> Tensor:
@@ -84,7 +88,6 @@ class InvertingGradients(Dlg):
     """Geiping et al.: the cosine in place of the distance, and a total-variation prior."""
 
     smoothness: NonNegativeFloat = 0.06
-    """Weight of the total variation, for one image. It grows with the root of their number."""
 
     fits_adaptation_batch: ClassVar[bool] = False
 
