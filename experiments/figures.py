@@ -40,16 +40,16 @@ def comparison_figure(
     returns.set(title="Return, with 95% intervals", xlabel="return per device")
     returns.invert_yaxis()
     for axes in (over_rounds, returns):
-        _tidy(axes)
+        tidy(axes)
     return figure
 
 
 def _draw_training(axes: Axes, curve: pd.DataFrame) -> None:
     axes.plot(curve["steps"] / 1000, curve["return"], marker=".")
     axes.set(title="Training", xlabel="thousand device-steps", ylabel="return per device")
-    _tidy(axes)
+    tidy(axes)
 
 
-def _tidy(axes: Axes) -> None:
+def tidy(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

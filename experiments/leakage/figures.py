@@ -7,6 +7,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cflenv.experiments.figures import tidy
 from cflenv.experiments.leakage.tapping import Tap
 from cflenv.privacy.inversion import Inversion, Reconstruction
 from cflenv.privacy.quality import align
@@ -65,7 +66,7 @@ def agreement_figure(links: pd.DataFrame) -> Figure:
         for kind, points in rows.groupby("learner"):
             axes.scatter(points["estimate"], points["strongest"], s=10, alpha=0.6, label=kind)
         axes.set(title=f"Batch of {size}", xlabel="fast score")
-        axes.spines[["top", "right"]].set_visible(False)
+        tidy(axes)
     panels[0].set_ylabel("strongest real attack")
     panels[-1].legend(frameon=False, loc="upper left")
     return figure
@@ -75,13 +76,15 @@ def defense_figure(defenses: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(8.5, 4.6), layout="constrained")
     axes = figure.subplots()
     for index, (family, rows) in enumerate(defenses.groupby("defense", sort=False)):
-        offset = 5, -9 if index % 2 else 4
-        axes.plot(rows["leakage_per_batch"], rows["accuracy"], "o", label=family)
+        offset, color = (6, 4 if index % 2 else -10), f"C{index}"
+        axes.plot(rows["leakage_per_batch"], rows["accuracy"], "o", color=color, label=family)
         for _, row in rows.iterrows():
             place = row["leakage_per_batch"], row["accuracy"]
-            axes.annotate(row["setting"], place, offset, textcoords="offset points", fontsize=7)
+            axes.annotate(
+                row["setting"], place, offset, textcoords="offset points", color=color, size=8
+            )
+    axes.margins(0.1)
     axes.set(xlabel="real leakage per batch", ylabel="test accuracy")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
+    tidy(axes)
     figure.legend(frameon=False, loc="outside right center")
     return figure
