@@ -117,10 +117,9 @@ def test_test_images_reach_only_the_metrics(monkeypatch):
         return step.rewards, env.world.update.message, step.info["loss"]
 
     rewards, messages, loss = episode()
-    module = cflenv.learning.drifting
-    blank = copy(module.read_dataset("digits"))
+    blank = copy(DriftingDigits().read())
     blank.x_test = np.zeros_like(blank.x_test)
-    monkeypatch.setattr(module, "read_dataset", lambda source: blank)
+    monkeypatch.setattr(DriftingDigits, "read", lambda settings: blank)
     other_rewards, other_messages, other_loss = episode()
     assert torch.equal(rewards, other_rewards)
     assert torch.equal(messages, other_messages)
