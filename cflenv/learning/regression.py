@@ -27,6 +27,7 @@ class Regression(Data, Online):
     """
 
     dimension: PositiveInt = 3
+    """Length of x and of θ."""
     ridge: NonNegativeFloat = 1.0
     """λ in the penalty ``λ/2 · ‖w‖²``."""
     noise: NonNegativeFloat = 1.0
@@ -163,6 +164,5 @@ class RegressionTask(Task):
         support = self._sample(truth, random, f"{stream} support", settings.adaptation_size)
         query = self._sample(truth, random, f"{stream} query", size)
         support, query = (Batch(b.inputs[:, None], b.targets[:, None]) for b in (support, query))
-        return objective.loss(settings.adapt(objective, weights[:, :, None], support), query).mean(
-            -1
-        )
+        adapted = settings.adapt(objective, weights[:, :, None], support)
+        return objective.loss(adapted, query).mean(-1)
