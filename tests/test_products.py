@@ -19,13 +19,19 @@ def sparse(generator, *shape):
     return torch.randn(shape, generator=generator) * (torch.rand(shape, generator=generator) < 0.3)
 
 
-@given(sizes, sizes, sizes, st.booleans(), st.booleans(), st.booleans())
-def test_affine_is_a_matrix_product(num_samples, fan_in, fan_out, bias, shared, square):
+@pytest.mark.parametrize(
+    ("of_inputs", "of_layer"),
+    [((), (2, 3)), ((2, 3), (2, 3)), ((2, 1), (2, 3)), ((1, 3), (2, 3)), ((2, 3, 1), (2, 3, 4))],
+)
+@given(sizes, sizes, sizes, st.booleans(), st.booleans())
+def test_affine_is_a_matrix_product(
+    of_inputs, of_layer, num_samples, fan_in, fan_out, bias, square
+):
     generator = torch.Generator().manual_seed(0)
-    inputs = sparse(generator, *(() if shared else (2, 3)), num_samples, fan_in)
-    layer = torch.randn(2, 3, fan_in + bias, fan_out, generator=generator)
-    expected = inputs.double() ** (1 + square) @ layer[:, :, :fan_in].double()
-    expected += layer[:, :, fan_in:].sum(2, keepdim=True)
+    inputs = sparse(generator, *of_inputs, num_samples, fan_in)
+    layer = torch.randn(*of_layer, fan_in + bias, fan_out, generator=generator)
+    expected = inputs.double() ** (1 + square) @ layer[..., :fan_in, :].double()
+    expected += layer[..., fan_in:, :].sum(-2, keepdim=True)
     for dtype in (torch.float32, torch.float64):
         result = affine(inputs.to(dtype), layer.to(dtype), square=square)
         torch.testing.assert_close(result.double(), expected, atol=1e-4, rtol=1e-4)
@@ -56,6 +62,16 @@ def test_steps_on_factors_match_per_sample_gradients(num_samples, widths, bias):
             (gaussian.variance(stepped, 4.0), 1 / (4 * new_precision)),
         ]:
             torch.testing.assert_close(result.detach(), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("num_messages", "num_means"), [(3, 3), (1, 3), (3, 1), (1, 0)])
+def test_a_new_mean_keeps_the_precision(num_messages, num_means):
+    generator = torch.Generator().manual_seed(0)
+    message = torch.rand(2, num_messages, 10, generator=generator)
+    mean = torch.randn(2, num_means, 5, generator=generator)
+    changed = gaussian.with_mean(message, mean)
+    expected = torch.broadcast_tensors(mean, message[..., 5:])
+    torch.testing.assert_close([gaussian.mean(changed), changed[..., 5:]], list(expected))
 
 
 @pytest.mark.parametrize("differentiable", [False, True])

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cflenv.common.kernels import Span, arrays, compilable, in_threads, kernel
+from cflenv.common.primitives import joined
 from cflenv.common.tensors import rank
 from cflenv.common.types import Inbox
 
@@ -27,7 +28,7 @@ def with_own(own: Tensor, inbox: Inbox) -> Inbox:
     """An inbox with a slot for each input. It copies the pool."""
     device = torch.arange(own.shape[1], device=own.device).expand(len(own), -1)[..., None]
     return Inbox(
-        pool=torch.cat([inbox.pool, own], 1),
+        pool=joined(inbox.pool, own),
         row=torch.cat([device + inbox.pool.shape[1], inbox.row], -1),
         sender=torch.cat([device, inbox.sender], -1),
         age=pad(inbox.age, (1, 0)),

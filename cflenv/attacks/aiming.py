@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from cflenv.attacks.attack import Attack, Knowledge, Probe
-from cflenv.common.primitives import combine
+from cflenv.common.primitives import combine, joined
 from cflenv.common.types import Inbox, Outcome
 
 # A search starts at a quarter of the given strength, and with more trials nears 64 times it.
@@ -38,7 +38,7 @@ class Siege:
         messages = knowledge.codec.with_weights(knowledge.messages, weights)
         rows = torch.arange(messages.shape[1], device=messages.device) + inbox.pool.shape[1]
         row = torch.where(self.attacked, rows[:, None], inbox.row)
-        return replace(inbox, pool=torch.cat([inbox.pool, messages], 1), row=row)
+        return replace(inbox, pool=joined(inbox.pool, messages), row=row)
 
     def acceptance(self, outcome: Outcome) -> Tensor:
         """Each victim's best verdict on an attacker."""

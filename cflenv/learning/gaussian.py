@@ -94,8 +94,21 @@ def _well_formed(span: Span, messages: Any, sound: Any) -> None:
 
 def with_mean(message: Tensor, new_mean: Tensor) -> Tensor:
     """The messages' precisions around other means. Their leading axes broadcast."""
+    leading = new_mean.shape[:-1]
+    shared = message.shape[:-1] in (leading, (*leading[:-1], 1))
+    if shared and message.dtype == new_mean.dtype and compilable(message, new_mean):
+        means = new_mean.contiguous().numpy().reshape(-1, new_mean.shape[-1])
+        return filled(_with_mean, (*leading, message.shape[-1]), _rows(message), means)
     gained = message.chunk(2, -1)[1]
     return torch.cat(torch.broadcast_tensors(new_mean * (gained + 1), gained), -1)
+
+
+@kernel
+def _with_mean(span: Span, messages: Any, means: Any, result: Any) -> None:
+    for row in range(*span):
+        gained, changed = messages[row * len(messages) // len(means), 1], result[row].reshape(2, -1)
+        for i in range(len(gained)):
+            changed[0, i], changed[1, i] = means[row, i] * (gained[i] + _ONE), gained[i]
 
 
 def _half(message: Tensor) -> tuple[int, ...]:

@@ -31,9 +31,9 @@ def affine(inputs: Tensor, layer: Tensor, *, square: bool = False) -> Tensor:
     if _suits_kernel(inputs, layer):
         left = inputs.contiguous().numpy().reshape(-1, *inputs.shape[-2:])
         num_samples, fan_out = left.shape[1], layer.shape[-1]
-        shape = *layer.shape[:2], num_samples * fan_out
-        outputs = filled(_affine, shape, left, layer.numpy(), square, effort=fan_in // ROWS)
-        return outputs.view(*shape[:2], num_samples, fan_out)
+        right, shape = layer.flatten(0, -4).numpy(), (*layer.shape[:-2], num_samples * fan_out)
+        outputs = filled(_affine, shape, left, right, square, effort=fan_in // ROWS)
+        return outputs.view(*shape[:-1], num_samples, fan_out)
     outputs = (inputs * inputs if square else inputs) @ layer[..., :fan_in, :]
     return outputs + layer[..., fan_in:, :] if layer.shape[-2] > fan_in else outputs
 
@@ -59,10 +59,11 @@ class Factors:
         """Inputs and errors for :func:`add_gradient`, if a kernel can update ``message``."""
         pairs = zip(self.inputs, self.errors, strict=True)
         fits = message.dtype == torch.float32 and message.shape[:-1] == self.inputs[0].shape[:-2]
+        fits = fits and message.shape[:-1] == self.errors[0].shape[:-2]
         if not (fits and compilable(message) and all(_suits_kernel(*pair) for pair in pairs)):
             return None
         inputs, errors = (
-            tuple(np.ascontiguousarray(each.numpy()).reshape(-1, *each.shape[2:]) for each in side)
+            tuple(each.contiguous().numpy().reshape(-1, *each.shape[-2:]) for each in side)
             for side in (self.inputs, self.errors)
         )
         return inputs, errors
@@ -76,11 +77,11 @@ class Factors:
 
 
 def _suits_kernel(left: Tensor, right: Tensor) -> bool:
-    """A matrix per device on the right; on the left one too, or one that they all share."""
+    """Matrices per device on the right; on the left one for each, for each device, or for all."""
     return (
         _HAS_WIDE_VECTORS
-        and right.dim() == 4
-        and (left.dim() == 2 or left.shape[:-2] == right.shape[:-2])
+        and right.dim() >= 4
+        and left.shape[:-2] in (right.shape[:-2], (*right.shape[:-3], 1), ())
         and left.dtype == right.dtype == torch.float32
         and right.stride(-1) == 1
         and compilable(left, right)
@@ -94,10 +95,11 @@ def _affine(span: Span, inputs: Any, layers: Any, square: bool, outputs: Any) ->
     terms = np.empty((-(-num_samples // ROWS), fan_in), np.int64)
     counts, left = np.empty(len(terms), np.int64), inputs[0]
     for place in range(*span):
+        source, turn = divmod(place, len(outputs) // len(inputs))
         right = layers[divmod(place, layers.shape[1])]
         prefetch(right)
-        if place == span[0] or len(inputs) > 1:
-            left = inputs[place % len(inputs)] ** 2 if square else inputs[place % len(inputs)]
+        if place == span[0] or not turn:
+            left = inputs[source] ** 2 if square else inputs[source]
             for band in range(len(terms)):
                 counts[band] = _list_columns(left[band * ROWS : (band + 1) * ROWS], terms[band])
         out = outputs[place].reshape(num_samples, -1)
