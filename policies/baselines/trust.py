@@ -18,6 +18,7 @@ from cflenv.policies.baselines.baseline import (
     scores_from_merit,
     with_full_observations,
 )
+from cflenv.policies.budget import affordable, cost_factors
 from cflenv.scenario import Scenario
 
 _REFUSED = -1e6
@@ -67,7 +68,8 @@ class Remembering(Baseline):
         return with_full_observations(scenario)
 
     def begin(self, env: BatchedEnv) -> Act:
-        record, cost_factors = Record(env), _cost_factors(env)[: self.num_links]
+        record = Record(env)
+        factors = [each / self.budget for each in cost_factors(env.scenario)[: self.num_links]]
 
         def act(observations: Arrays) -> np.ndarray:
             good = observations["verdict"] * (observations["distance"] < self.max_distance)
@@ -78,23 +80,11 @@ class Remembering(Baseline):
             merit = np.where(
                 observations["mutual"] > 0, merit + 2 * _REFUSED * suspect, _REFUSED / 2
             )
-            order = np.argsort(-merit, kind="stable")[:, : len(cost_factors)]
-            shares = 10 ** (4 * np.take_along_axis(observations["power"], order, -1))
-            affordable = shares.cumsum(-1) * cost_factors <= self.budget
-            wanted = np.take_along_axis(merit, order, -1) > _REFUSED / 4
-            return scores_from_merit(merit, (affordable & wanted).sum(-1, keepdims=True))
+            choice = map(torch.tensor, (merit, merit > _REFUSED / 4, observations["power"]))
+            chosen = affordable(*choice, factors).numpy()
+            return scores_from_merit(merit - _REFUSED * chosen, chosen.sum(-1, keepdims=True))
 
         return act
-
-
-def _cost_factors(env: BatchedEnv) -> np.ndarray:
-    """A link's power among 1, 2, ... k links, relative to the one that ``power`` observes."""
-    k = env.scenario.network.num_neighbors
-    num_links = torch.arange(1.0, k + 1, dtype=torch.float64)
-    needed_w = env.scenario.radio.least_power_w(
-        env.simulation.payload_bits, num_links, torch.ones(())
-    )
-    return (needed_w / needed_w[max(k // 2, 1) - 1]).numpy()
 
 
 _SHARED_GRID = {

@@ -1,0 +1,36 @@
+"""Which links a device can afford, by what it observes."""
+
+import torch
+from torch import Tensor
+
+from cflenv.devices import Devices
+from cflenv.network.quantization import payload_bits
+from cflenv.scenario import Scenario
+
+
+def cost_factors(scenario: Scenario) -> list[float]:
+    """A link's power among 1, 2, ... k links, relative to the one that ``power`` observes."""
+    k, radio = scenario.network.num_neighbors, scenario.radio
+    bits = payload_bits(Devices(scenario, torch.device("cpu")).num_values, radio.bits_per_value)
+    needed_w = radio.least_power_w(bits, torch.arange(1.0, k + 1).double(), torch.ones(()))
+    return (needed_w / needed_w[max(k // 2, 1) - 1]).tolist()
+
+
+def affordable(merit: Tensor, wanted: Tensor, power: Tensor, factors: list[float]) -> Tensor:
+    """The wanted links, by falling merit, that fit in p_max even if all of them are accepted.
+
+    Args:
+        merit: ``[rows, k]``, like the next two.
+        wanted: The links to choose from.
+        power: As it is observed.
+        factors: From :func:`cost_factors`. No more links are chosen than it has entries.
+    """
+    order = merit.argsort(dim=-1, descending=True, stable=True)
+    shares = torch.where(wanted, 10 ** (4 * power), torch.inf).gather(-1, order)
+    next_factor = shares.new_tensor([*factors, torch.inf])
+    spent, count, chosen = torch.zeros_like(shares[:, 0]), torch.zeros_like(order[:, 0]), []
+    for share in shares.unbind(-1):
+        fits = (spent + share) * next_factor[count] <= 1
+        spent, count = torch.where(fits, spent + share, spent), count + fits
+        chosen.append(fits)
+    return torch.empty_like(wanted).scatter_(-1, order, torch.stack(chosen, -1))
