@@ -12,6 +12,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import pad
 
+from cflenv.common.primitives import joined
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import take
 from cflenv.common.types import Inbox
@@ -48,13 +49,11 @@ class Event(Clock):
     """A message that would be more rounds old than this is given up."""
 
     def inbox_width(self, num_slots: int, num_devices: int) -> int:
-        return max(min((1 + self.max_age) * num_slots, num_devices - 1), num_slots, 1)
+        return max(min((1 + self.max_age) * num_slots, num_devices - 1), num_slots)
 
     def no_mail(self, message: Tensor, num_devices: int, num_slots: int) -> Mail:
         num_networks, num_values = message.shape
-        due_s = message.new_full(
-            (num_networks, num_devices, self.max_age * max(num_slots, 1)), torch.inf
-        )
+        due_s = message.new_full((num_networks, num_devices, self.max_age * num_slots), torch.inf)
         return Mail(
             pools=message.new_zeros(num_networks, self.max_age * num_devices, num_values),
             sender=own_rows(due_s).expand_as(due_s).contiguous(),
@@ -80,7 +79,7 @@ class Event(Clock):
         wait_s = torch.cat([delay_s, mail.due_s.clamp(min=0)], -1)
         start_s = dispatch.ready_s.maximum(mail.radio_free_s)
         arrived, due_s = _play(sender, wait_s, start_s, num_slots, close_s)
-        pool = torch.cat([dispatch.pool, mail.pools], 1)
+        pool = joined(dispatch.pool, mail.pools)
         inbox = self._pack(pool, sender, arrived & dispatch.listening[..., None], num_slots)
 
         time_left_s = (expiry_s - start_s).clamp(min=0)[..., None]
@@ -160,12 +159,8 @@ class _Calendar(simpy.Environment):
         self, sender: list[int], wait_s: list[float], num_places: int, close_s: float
     ) -> None:
         super().__init__()
-        self.sender, self.wait_s, self.num_places, self.close_s = (
-            sender,
-            wait_s,
-            num_places,
-            close_s,
-        )
+        self.sender, self.wait_s = sender, wait_s
+        self.num_places, self.close_s = num_places, close_s
         self.inboxes: dict[tuple[int, int], int] = {}  # by receiver and sender
         self.due_s: dict[int, float] = {}
 
