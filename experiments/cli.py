@@ -10,7 +10,14 @@ from typer import Argument, Option
 
 from cflenv.experiments import options, terminal
 from cflenv.experiments.benchmarking import commands
-from cflenv.experiments.benchmarking.commands import Layer, Networks, Steps
+from cflenv.experiments.benchmarking.commands import (
+    Layer,
+    Networks,
+    Steps,
+    Teacher,
+    Team,
+    WithinBudget,
+)
 from cflenv.experiments.options import Json, NumSeeds, Out, Overwrite, Plugins, ScenarioName, Sets
 
 app = typer.Typer(
@@ -63,6 +70,9 @@ def train(
     seed: Seed = 0,
     networks: Networks = 16,
     layer: Layer = "rank",
+    teacher: Teacher = None,
+    team: Team = False,
+    within_budget: WithinBudget = False,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Log to OUT/tensorboard.")] = False,
     out: Out = None,
     overwrite: Overwrite = False,
@@ -72,12 +82,11 @@ def train(
     import pandas as pd
 
     from cflenv.experiments import training
-    from cflenv.experiments.output import fresh_folder
+    from cflenv.experiments.output import destination
 
     settings = options.scenario(scenario, sets, plugins)
-    out = out or fresh_folder("train")
-    terminal.say(f"Saving to {out}. If this run stops, repeat it with --out {out} to resume.")
-    with terminal.training_bar(steps) as report:
+    with destination(out, "train") as out, terminal.training_bar(steps) as report:
+        terminal.say(f"Saving to {out}. If this run stops, repeat it with --out {out} to resume.")
         training.train(
             settings,
             out,
@@ -85,6 +94,9 @@ def train(
             seed=seed,
             num_networks=networks,
             layer=layer,
+            teacher=teacher,
+            team=team,
+            within_budget=within_budget,
             overwrite=overwrite,
             tensorboard=tensorboard,
             report=report,

@@ -1,6 +1,5 @@
 """Training ``GNNPolicy`` with PPO, in a way that survives being killed."""
 
-import json
 import math
 import os
 import warnings
@@ -11,23 +10,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from stable_baselines3.common.utils import ConstantSchedule
 
-from cflenv.common.files import write_atomically
 from cflenv.envs.sb3 import CFLVecEnv
 from cflenv.experiments.figures import learning_curve_figure
+from cflenv.experiments.imitation import imitate
 from cflenv.experiments.output import claim, save_figure, save_table, versions
-from cflenv.policies.checkpoints import CheckpointError, save_policy
+from cflenv.experiments.progress import PROGRESS_NAME, Curve, Progress, Recipe
+from cflenv.experiments.teamwork import NUM_TWINS, TEAM_SETTINGS, TeamBuffer, TwinEnv
+from cflenv.policies.budget import cost_factors
+from cflenv.policies.checkpoints import save_policy
 from cflenv.policies.gnn import PPO_SETTINGS, GNNPolicy
+from cflenv.policies.players import as_player
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
-
-PROGRESS_NAME = "progress.safetensors"
-Curve = list[dict[str, float]]
 
 
 def train(
@@ -38,6 +36,9 @@ def train(
     seed: int = 0,
     num_networks: int = 16,
     layer: str = "rank",
+    teacher: str | None = None,
+    team: bool = False,
+    within_budget: bool = False,
     ppo_settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     tensorboard: bool = False,
@@ -51,10 +52,13 @@ def train(
     Args:
         scenario: A scenario, a preset's name or a path.
         out: The folder, which is then a checkpoint.
-        steps: Device-steps to train for, rounded up to whole episodes.
+        steps: Device-steps of PPO, rounded up to whole episodes.
         seed: For the weights, the exploration and the episodes.
         num_networks: Networks that play at once.
         layer: As in ``GNNPolicy``.
+        teacher: A baseline, ``"pretrained"`` or a checkpoint's path, to imitate first.
+        team: Train for the return of the whole network, on episodes that two networks share.
+        within_budget: Say yes or no to each link, and never ask for more than the power allows.
         ppo_settings: Replaces entries of ``PPO_SETTINGS``; plain JSON values only.
         overwrite: Start anew, even if ``out`` holds other results.
         tensorboard: Also log to ``out/tensorboard``.
@@ -62,48 +66,85 @@ def train(
     """
     if steps < 1 or seed < 0:
         raise ValueError(f"steps must be positive and seed not negative, got {steps} and {seed}")
+    if team and num_networks % NUM_TWINS:
+        raise ValueError(f"a team trains in pairs of networks, got {num_networks}")
     scenario, out = load_scenario(scenario), Path(out)
-    settings = PPO_SETTINGS | dict(ppo_settings or {})
-    recipe = {
+    if within_budget and scenario.links.kind != "threshold":
+        raise ValueError('a policy can stay within its budget only if links.kind = "threshold"')
+    settings = PPO_SETTINGS | (TEAM_SETTINGS if team else {}) | dict(ppo_settings or {})
+    recipe: Recipe = {
         "scenario": scenario.to_dict(),
         "steps": steps,
         "seed": seed,
         "num_networks": num_networks,
         "layer": layer,
+        "teacher": teacher and os.fspath(teacher),
+        "team": team,
+        "within_budget": within_budget,
         "ppo_settings": settings,
     }
-    env = CFLVecEnv(scenario, num_networks)
-    with warnings.catch_warnings():
-        # A last, shorter minibatch is harmless.
-        warnings.filterwarnings("ignore", "You have specified a mini-batch size")
-        model = PPO(
-            GNNPolicy, env, policy_kwargs={"layer": layer}, seed=seed, device="cpu", **settings
-        )
-    episode_steps = env.num_envs * model.n_steps * math.ceil(scenario.num_rounds / model.n_steps)
+    env = (TwinEnv if team else CFLVecEnv)(scenario, num_networks)
+    n_steps = settings["n_steps"]
+    episode_steps = env.num_envs * n_steps * math.ceil(scenario.num_rounds / n_steps)
     num_episodes = math.ceil(steps / episode_steps)
 
     resuming = (out / PROGRESS_NAME).exists() and not overwrite
     with claim(out, reuse=resuming or overwrite):
-        curve = _restore(model, recipe, out / PROGRESS_NAME) if resuming else []
+        progress = Progress.read(out, recipe) if resuming else None
+        model, policy = _model(env, recipe, progress)
         model.set_logger(_logger(out, tensorboard))
+        curve = progress.curve if progress else []
+        if teacher and not progress:
+            imitate(policy, as_player(teacher), scenario, num_networks, _seed(seed, num_episodes))
         for episode in range(len(curve), num_episodes):
+            share_left = 1 - episode / num_episodes
             model.num_timesteps = episode * episode_steps
-            model.lr_schedule = ConstantSchedule(
-                settings["learning_rate"] * (1 - episode / num_episodes)
-            )
-            model.set_random_seed(int(np.random.SeedSequence([seed, episode]).generate_state(1)[0]))
+            model.lr_schedule = ConstantSchedule(settings["learning_rate"] * share_left)
+            if within_budget:
+                # Results are those of the likeliest choices, so the draws should end near them.
+                model.ent_coef = settings["ent_coef"] * share_left
+            model.set_random_seed(_seed(seed, episode))
             model.set_env(env, force_reset=True)
             tally = _Tally(scenario.num_rounds)
             model.learn(episode_steps, callback=tally, reset_num_timesteps=False)
             curve.append({"steps": model.num_timesteps, **tally.means})
-            _store(model, recipe, curve, out / PROGRESS_NAME)
+            moments = policy.optimizer.state_dict()["state"]
+            Progress(recipe, curve, policy.observations, policy.state_dict(), moments).write(out)
             _publish(model, scenario, recipe, curve, out)
             if report:
                 report(curve[-1])
+        model.num_timesteps = num_episodes * episode_steps
         _publish(model, scenario, recipe, curve, out)
         save_figure(learning_curve_figure(pd.DataFrame(curve)), out / "learning_curve.png")
         model.logger.close()
     return model
+
+
+def _model(env: CFLVecEnv, recipe: Recipe, progress: Progress | None) -> tuple[PPO, GNNPolicy]:
+    offered = list(env.batched.observation_space)
+    network = {
+        "layer": recipe["layer"],
+        "observations": progress.keys_among(offered) if progress else offered,
+        "cost_factors": cost_factors(env.batched.scenario) if recipe["within_budget"] else None,
+    }
+    settings = dict(recipe["ppo_settings"])
+    if recipe["team"]:
+        settings["rollout_buffer_class"] = TeamBuffer
+        settings["rollout_buffer_kwargs"] = {"num_honest": env.batched.num_honest}
+    with warnings.catch_warnings():
+        # A last, shorter minibatch is harmless.
+        warnings.filterwarnings("ignore", "You have specified a mini-batch size")
+        model = PPO(
+            GNNPolicy, env, policy_kwargs=network, seed=recipe["seed"], device="cpu", **settings
+        )
+    assert isinstance(model.policy, GNNPolicy)
+    if progress:
+        progress.restore(model.policy)
+    return model, model.policy
+
+
+def _seed(seed: int, episode: int) -> int:
+    return int(np.random.SeedSequence([seed, episode]).generate_state(1)[0])
 
 
 class _Tally(BaseCallback):
@@ -135,47 +176,8 @@ def _logger(out: Path, tensorboard: bool) -> Logger:
     return Logger(None, [TensorBoardOutputFormat(str(out / "tensorboard"))])
 
 
-def _publish(
-    model: PPO, scenario: Scenario, recipe: dict[str, Any], curve: Curve, out: Path
-) -> None:
+def _publish(model: PPO, scenario: Scenario, recipe: Recipe, curve: Curve, out: Path) -> None:
     origin = recipe | {"steps_done": curve[-1]["steps"], "versions": versions()}
     save_policy(model, out, origin)
     scenario.save(out / "scenario.toml")
     save_table(pd.DataFrame(curve), out / "learning_curve.csv")
-
-
-def _store(model: PPO, recipe: dict[str, Any], curve: Curve, path: Path) -> None:
-    """All that resuming needs goes in one file, so that its parts always belong together."""
-    tensors = {f"policy/{name}": value for name, value in model.policy.state_dict().items()}
-    for index, moments in model.policy.optimizer.state_dict()["state"].items():
-        tensors |= {f"{index}/{name}": value for name, value in moments.items()}
-    notes = {"format_version": "1", "recipe": json.dumps(recipe), "curve": json.dumps(curve)}
-    write_atomically(path, save(tensors, notes))
-
-
-def _restore(model: PPO, recipe: dict[str, Any], path: Path) -> Curve:
-    groups: dict[str, dict[str, Any]] = {}
-    try:
-        with safe_open(path, "pt") as file:
-            notes = file.metadata()
-            for key in file.keys():  # noqa: SIM118
-                group, _, name = key.partition("/")
-                groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
-        saved, curve = json.loads(notes["recipe"]), json.loads(notes["curve"])
-    except (SafetensorError, KeyError, TypeError) as error:
-        raise CheckpointError(
-            f"{path} is damaged ({error}); add --overwrite to start anew"
-        ) from None
-    # A scenario saved before a setting existed gains that setting's default.
-    saved["scenario"] = Scenario.from_dict(saved["scenario"]).to_dict()
-    if changed := [key for key, value in recipe.items() if saved.get(key) != value]:
-        raise FileExistsError(
-            f"{path.parent} holds a run with another {' and '.join(changed)}; "
-            "choose another --out, or add --overwrite"
-        )
-    model.policy.load_state_dict(groups.pop("policy"))
-    optimizer = model.policy.optimizer
-    moments = {int(index): values for index, values in groups.items()}
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
-    model.num_timesteps = curve[-1]["steps"]
-    return curve

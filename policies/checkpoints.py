@@ -16,6 +16,7 @@ from torch import Tensor
 from cflenv.common.files import check_format_version, read_limited, write_together
 from cflenv.common.settings import explain
 from cflenv.observation import box
+from cflenv.policies.budget import cost_factors
 from cflenv.policies.gnn import GNNPolicy
 from cflenv.policies.graph_network import Layer
 from cflenv.scenario import ScenarioLike, load_scenario
@@ -37,6 +38,7 @@ class _Description(BaseModel):
     layer: Layer
     width: Annotated[int, Field(ge=1, le=4096)]
     observations: list[str]
+    within_budget: bool = False
     origin: dict[str, Any] = {}
 
 
@@ -47,12 +49,12 @@ def save_policy(
     policy = getattr(model, "policy", model)
     if type(policy) is not GNNPolicy:
         raise TypeError(f"only a GNNPolicy is saved this way, got {type(policy).__name__}")
-    assert isinstance(policy.observation_space, spaces.Dict)
     description = _Description(
         format_version=FORMAT_VERSION,
         layer=policy.layer,
         width=policy.width,
-        observations=list(policy.observation_space),
+        observations=policy.observations,
+        within_budget=bool(policy.cost_factors),
         origin=origin or {},
     )
     folder = Path(folder)
@@ -80,7 +82,12 @@ def load_policy(path: str | os.PathLike[str], scenario: ScenarioLike = "small") 
     # Building a policy draws its first weights from torch's global generator.
     with torch.random.fork_rng(devices=[]):
         policy = GNNPolicy(
-            space, box(-1, 1, k), lambda _: 0.0, description.layer, description.width
+            space,
+            box(-1, 1, k),
+            lambda _: 0.0,
+            description.layer,
+            description.width,
+            cost_factors=cost_factors(scenario) if description.within_budget else None,
         )
     try:
         policy.load_state_dict(weights)

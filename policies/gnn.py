@@ -1,17 +1,17 @@
 """A graph actor-critic for stock Stable-Baselines3."""
 
 import math
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.distributions import DiagGaussianDistribution
 from stable_baselines3.common.policies import MultiInputActorCriticPolicy
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
-from torch.distributions import Normal
 
 from cflenv.common.names import unknown
+from cflenv.policies.distributions import NeighborScores, Requests
 from cflenv.policies.graph_network import BODIES, Features, Graphs, Layer
 
 PPO_SETTINGS: dict[str, Any] = {
@@ -33,21 +33,6 @@ _DEVICE_KEYS = {"progress", "battery", "own_loss"}
 _VALUE_SCALE = 10.0
 
 
-class NeighborScores(DiagGaussianDistribution):
-    """Independent normal scores with one deviation. Empty slots count for nothing."""
-
-    def over(self, mean: Tensor, log_std: Tensor, exists: Tensor) -> Self:
-        self.distribution = Normal(mean, log_std.exp(), validate_args=False)
-        self.exists = exists
-        return self
-
-    def log_prob(self, actions: Tensor) -> Tensor:
-        return (self.distribution.log_prob(actions) * self.exists).sum(-1)
-
-    def entropy(self) -> Tensor:
-        return (self.distribution.entropy() * self.exists).sum(-1)
-
-
 class GNNPolicy(MultiInputActorCriticPolicy):
     """Scores each neighbor with a graph network, and values the state with another.
 
@@ -55,8 +40,11 @@ class GNNPolicy(MultiInputActorCriticPolicy):
     devices. Pass the arguments below through ``policy_kwargs``.
 
     Args:
-        layer: ``"rank"``, Yang's ``"gcn"``, or ``"mlp"``, which ignores the graph.
+        layer: ``"rank"``, the deeper ``"attention"``, Yang's ``"gcn"``, or ``"mlp"``.
         width: Size of the node embeddings.
+        observations: The keys that it reads. By default all.
+        cost_factors: Given ``cflenv.policies.cost_factors(scenario)``, it says yes or no to each
+            link, and never asks for more than its power allows. For ``threshold`` links.
     """
 
     def __init__(
@@ -66,6 +54,8 @@ class GNNPolicy(MultiInputActorCriticPolicy):
         lr_schedule: Schedule,
         layer: Layer = "rank",
         width: int = 32,
+        observations: Sequence[str] | None = None,
+        cost_factors: list[float] | None = None,
         log_std_init: float = -0.5,
         **kwargs: Any,
     ) -> None:
@@ -75,17 +65,23 @@ class GNNPolicy(MultiInputActorCriticPolicy):
             raise ValueError("GNNPolicy acts for one device at a time: train it on cflenv.sb3_env")
         if kwargs.get("use_sde"):
             raise ValueError("GNNPolicy has no state-dependent exploration: leave use_sde off")
-        self.layer, self.width = layer, width  # The parent's constructor calls _build.
+        if cost_factors and "power" not in observation_space.spaces:
+            raise ValueError('to stay within its budget, a policy needs observation.kind = "full"')
+        # The parent's constructor calls _build.
+        self.layer, self.width, self.cost_factors = layer, width, cost_factors
+        self.observations = list(observations or observation_space)
         super().__init__(
             observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs
         )
 
     def _build(self, lr_schedule: Schedule) -> None:
-        assert isinstance(self.observation_space, spaces.Dict)
-        keys = set(self.observation_space) - _GRAPH_KEYS
+        keys = set(self.observations) - _GRAPH_KEYS
         self.features = Features(sorted(keys - _DEVICE_KEYS), sorted(keys & _DEVICE_KEYS))
         self.actor = BODIES[self.layer](self.features.size, self.width)
-        self.critic = BODIES[self.layer](self.features.size, self.width)
+        # A deeper critic would take as long again, and advantages look only a few rounds ahead.
+        self.critic = BODIES["rank" if self.layer == "attention" else self.layer](
+            self.features.size, self.width
+        )
         self.action_net = nn.Linear(self.width, 1)
         self.value_net = nn.Linear(self.width, 1)
         self.init_weights(self.action_net, gain=0.01)
@@ -95,30 +91,38 @@ class GNNPolicy(MultiInputActorCriticPolicy):
         self.optimizer = self.optimizer_class(self.parameters(), **settings)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return super()._get_constructor_parameters() | {"layer": self.layer, "width": self.width}
+        names = "layer", "width", "observations", "cost_factors"
+        return super()._get_constructor_parameters() | {name: getattr(self, name) for name in names}
 
     def forward(self, obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         graphs = self.features(obs)
-        scores = self._scores(graphs)
+        scores = self._scores(graphs, obs)
         actions = scores.get_actions(deterministic)
         return actions, self._values(graphs), scores.log_prob(actions)
 
     def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         graphs = self.features(obs)
-        scores = self._scores(graphs)
+        scores = self._scores(graphs, obs)
         return self._values(graphs), scores.log_prob(actions), scores.entropy()
 
-    def get_distribution(self, obs: Any) -> NeighborScores:
-        return self._scores(self.features(obs))
+    def get_distribution(self, obs: Any) -> NeighborScores | Requests:
+        return self._scores(self.features(obs), obs)
 
     def predict_values(self, obs: Any) -> Tensor:
         return self._values(self.features(obs))
 
-    def _scores(self, graphs: Graphs) -> NeighborScores:
-        exists = graphs.mask[:, graphs.first_hop]
-        # Bounded means keep their order when SB3 clips actions, which top_half links rely on.
-        mean = self.action_net(self.actor(graphs)[:, 1:])[..., 0].tanh() * exists
-        return NeighborScores(mean.shape[-1]).over(mean, self.log_std, exists)
+    def logits(self, obs: Any) -> Tensor:
+        """Its rating of each neighbor, as the log-odds that it would ask, ``[rows, k]``."""
+        return self._logits(self.features(obs))
+
+    def _logits(self, graphs: Graphs) -> Tensor:
+        return 2 * self.action_net(self.actor(graphs)[:, 1:])[..., 0]
+
+    def _scores(self, graphs: Graphs, obs: Any) -> NeighborScores | Requests:
+        logits = self._logits(graphs)
+        if self.cost_factors:
+            return Requests(logits, graphs.mutual, obs["power"], self.cost_factors)
+        return NeighborScores(logits, self.log_std, graphs.mask[:, graphs.first_hop])
 
     def _values(self, graphs: Graphs) -> Tensor:
         return _VALUE_SCALE * (self.value_net(self.critic(graphs)[:, 0]) - 1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch_geometric.nn import DenseGCNConv, DenseSAGEConv
 
-Layer = Literal["rank", "gcn", "mlp"]
+Layer = Literal["rank", "attention", "gcn", "mlp"]
 
 _NUM_HEADS = 4
 _SHARPNESS = 4.0
@@ -80,8 +80,7 @@ class Rank(nn.Module):
     """Two GraphSAGE layers, and between them an attention that ranks a device's possible links.
 
     GraphSAGE keeps a node's own features apart from its neighbors'. Averages cannot tell a third
-    best link from a fourth, which a power budget turns on; each attention head therefore sums, for
-    each link, the weights of the rivals that it scores higher.
+    best link from a fourth, which a power budget turns on.
     """
 
     def __init__(self, num_features: int, width: int) -> None:
@@ -93,11 +92,49 @@ class Rank(nn.Module):
     def forward(self, graphs: Graphs) -> Tensor:
         hidden = self.first(graphs.nodes, graphs.edges)[:, : graphs.first_hop.stop].relu()
         rivals = pad(graphs.mutual, (1, 0))
-        merit, weight = self.judge(hidden).mT.chunk(2, 1)  # [rows, heads, 1 + k] each
-        beaten = (_SHARPNESS * (merit[:, :, None] - merit[..., None])).sigmoid()
-        place = (beaten * (weight.sigmoid() * rivals[:, None])[:, :, None]).sum(-1)
         edges = rivals[:, None].expand(-1, rivals.shape[-1], -1)
-        return (self.second(hidden, edges) + self.standing(2 * place.mT)).relu()
+        standing = self.standing(_places(self.judge(hidden), rivals))
+        return (self.second(hidden, edges) + standing).relu()
+
+
+class Attention(nn.Module):
+    """A GraphSAGE layer, then two rounds in which each link is weighed against its rivals."""
+
+    def __init__(self, num_features: int, width: int) -> None:
+        super().__init__()
+        self.first = DenseSAGEConv(num_features, width)
+        self.contests = nn.ModuleList(_Contest(width) for _ in range(2))
+
+    def forward(self, graphs: Graphs) -> Tensor:
+        hidden = self.first(graphs.nodes, graphs.edges)[:, : graphs.first_hop.stop].relu()
+        rivals = pad(graphs.mutual, (1, 0))
+        for contest in self.contests:
+            hidden = hidden + contest(hidden, rivals)
+        return hidden
+
+
+class _Contest(nn.Module):
+    """Shows each link its place among its rivals, their sum and maximum, and the device."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.judge = nn.Linear(width, 2 * _NUM_HEADS)
+        self.standing = nn.Linear(_NUM_HEADS, width, bias=False)
+        self.context = nn.Linear(3 * width, width, bias=False)
+        self.own, self.out = nn.Linear(width, width), nn.Linear(width, width)
+
+    def forward(self, hidden: Tensor, rivals: Tensor) -> Tensor:
+        field = hidden * rivals[..., None]
+        context = self.context(torch.cat([hidden[:, 0], field.sum(1) / 4, field.amax(1)], -1))
+        standing = self.standing(_places(self.judge(hidden), rivals))
+        return self.out((self.own(hidden) + context[:, None] + standing).relu())
+
+
+def _places(judgments: Tensor, rivals: Tensor) -> Tensor:
+    """For each link and attention head, the summed weights of the rivals that it rates higher."""
+    merit, weight = judgments.mT.chunk(2, 1)  # [rows, heads, 1 + k] each
+    beaten = (_SHARPNESS * (merit[:, :, None] - merit[..., None])).sigmoid()
+    return 2 * (beaten * (weight.sigmoid() * rivals[:, None])[:, :, None]).sum(-1).mT
 
 
 class Mlp(nn.Module):
@@ -111,5 +148,5 @@ class Mlp(nn.Module):
         return self.second(self.first(graphs.nodes[:, : graphs.first_hop.stop]).relu()).relu()
 
 
-BODIES = {"gcn": Gcn, "mlp": Mlp, "rank": Rank}
+BODIES = {"attention": Attention, "gcn": Gcn, "mlp": Mlp, "rank": Rank}
 """Each maps graphs to embeddings of the device and its first hop, ``[rows, 1 + k, width]``."""

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from cflenv.common.names import unknown
 from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import Arrays
 from cflenv.policies.baselines import Act, Baseline
+from cflenv.policies.baselines.baseline import with_full_observations
 from cflenv.policies.shipped import pretrained_folder, tuned_baseline
 from cflenv.scenario import Scenario
 
@@ -40,7 +41,8 @@ def as_player(policy: PolicyLike) -> Player:
     if isinstance(policy, Baseline):
         return _from_baseline(policy.kind, lambda scenario: policy)
     if isinstance(policy, str) and policy == PRETRAINED:
-        return _from_checkpoint(policy, pretrained_folder)
+        shipped = _from_checkpoint(policy, pretrained_folder)
+        return replace(shipped, overrides=with_full_observations)
     if isinstance(policy, str | os.PathLike):
         path = _existing(Path(policy))
         return _from_checkpoint(str(path), lambda scenario: path)

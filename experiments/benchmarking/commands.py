@@ -17,7 +17,14 @@ from cflenv.experiments.options import Json, NumSeeds, Out, Overwrite, Plugins, 
 
 Steps = Annotated[int, Option(min=1, help="Device-steps to train for.")]
 Networks = Annotated[int, Option(min=1, help="Networks that play at once.")]
-Layer = Annotated[str, Option(help="The network: rank, Yang's gcn, or mlp.")]
+Layer = Annotated[str, Option(help="The network: rank, the deeper attention, Yang's gcn, or mlp.")]
+Teacher = Annotated[
+    str | None, Option(help="A baseline, `pretrained` or a checkpoint's folder, to imitate first.")
+]
+Team = Annotated[bool, Option("--team", help="Train for the return of the whole network.")]
+WithinBudget = Annotated[
+    bool, Option("--within-budget", help="Never ask for more links than the power allows.")
+]
 Grids = Annotated[
     list[str] | None,
     Option("--grid", metavar="KEY=A,B", help="Try each value. Repeat for all combinations."),
@@ -90,6 +97,9 @@ def sweep(
     steps: Steps = 1_000_000,
     networks: Networks = 16,
     layer: Layer = "rank",
+    teacher: Teacher = None,
+    team: Team = False,
+    within_budget: WithinBudget = False,
     workers: Workers = None,
     ray: Ray = None,
     out: Out = None,
@@ -114,6 +124,9 @@ def sweep(
             steps=steps,
             num_networks=networks,
             layer=layer,
+            teacher=teacher,
+            team=team,
+            within_budget=within_budget,
         )
     terminal.show(table if as_json else table.drop(columns="variant"), as_json)
     if "error" in table:

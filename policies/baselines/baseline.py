@@ -43,5 +43,5 @@ def first_hop(observations: Arrays, key: str) -> np.ndarray:
 
 
 def with_full_observations(scenario: Scenario) -> dict[str, Any]:
-    """For baselines that need more than Yang's features. This does not change the dynamics."""
+    """For policies that need more than Yang's features. This does not change the dynamics."""
     return {"observation.kind": "full"} if scenario.observation.kind == "yang" else {}

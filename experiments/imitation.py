@@ -1,0 +1,71 @@
+"""Teaching a policy to choose as another does, before PPO takes over."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from cflenv.common.tensors import rank
+from cflenv.envs.batched import BatchedEnv, as_scores
+from cflenv.envs.conversion import to_rows
+from cflenv.policies.gnn import GNNPolicy
+from cflenv.policies.players import Player
+from cflenv.scenario import Scenario, load_scenario
+
+NUM_EPISODES = 5
+_STEPS_PER_ROUND, _BATCH_SIZE, _LEARNING_RATE = 4, 256, 6e-3
+# A pupil that is never quite sure goes on exploring under PPO.
+_DOUBT = 0.03
+
+Lessons = dict[str, Tensor]
+"""Observations ``[rows, ...]``, and under ``"asked"`` what the teacher chose."""
+
+
+def imitate(
+    policy: GNNPolicy, teacher: Player, scenario: Scenario, num_networks: int, seed: int
+) -> None:
+    """DAgger (Ross, Gordon and Bagnell, *A Reduction of Imitation Learning and Structured
+    Prediction to No-Regret Online Learning*).
+
+    The teacher plays the first episode and the pupil the others, so that it also learns what to do
+    after its own mistakes. A teacher that knows the attackers thus teaches how to spot them.
+    """
+    env = BatchedEnv(_as_seen_by(teacher, scenario), num_networks)
+    optimizer = torch.optim.Adam(policy.parameters(), _LEARNING_RATE, foreach=True)
+    num_steps, rounds = _STEPS_PER_ROUND * scenario.num_rounds, []
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, NUM_EPISODES * num_steps)
+    for episode in range(NUM_EPISODES):
+        rounds += _play(env, None if episode else seed, teacher, policy if episode else None)
+        lessons = {key: torch.cat([each[key] for each in rounds]) for key in rounds[0]}
+        for rows in torch.randint(len(lessons["asked"]), (num_steps, _BATCH_SIZE)):
+            batch = {key: value[rows] for key, value in lessons.items()}
+            # Under top_half links, a request that cannot be answered is a way to ask fewer.
+            counts = batch["mutual"] if policy.cost_factors else batch["neighbor_id"] >= 0
+            target = torch.where(batch["asked"], 1 - _DOUBT, _DOUBT)
+            optimizer.zero_grad()
+            binary_cross_entropy_with_logits(policy.logits(batch), target, counts).backward()
+            optimizer.step()
+            schedule.step()
+
+
+def _as_seen_by(teacher: Player, scenario: Scenario) -> Scenario:
+    overrides = teacher.overrides(scenario)
+    if not scenario.links.follows_actions or set(overrides) - {"observation.kind"}:
+        raise ValueError(f"{teacher.name} cannot teach here: its links do not follow its scores")
+    return load_scenario(scenario, overrides)
+
+
+@torch.no_grad()
+def _play(
+    env: BatchedEnv, seed: int | None, teacher: Player, pupil: GNNPolicy | None
+) -> list[Lessons]:
+    advise, observations, rounds = teacher.begin(env), env.reset(seed), []
+    k = env.scenario.network.num_neighbors
+    for _ in range(env.scenario.num_rounds):
+        scores = as_scores(advise(to_rows(observations)), (env.num_networks * env.num_honest, k))
+        seen = {key: value.flatten(0, 1) for key, value in observations.items()}
+        top_half = env.scenario.links.kind == "top_half"
+        rounds.append(seen | {"asked": rank(-scores) < max(k // 2, 1) if top_half else scores > 0})
+        if pupil:
+            scores = pupil.get_distribution(seen).sample()
+        observations = env.step(scores.unflatten(0, (env.num_networks, -1))).observations
+    return rounds

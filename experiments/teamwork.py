@@ -1,0 +1,47 @@
+"""PPO for the return of the whole network, with the luck of the episode taken out."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.buffers import DictRolloutBuffer
+from torch import Tensor
+
+from cflenv.envs.conversion import Arrays, to_rows
+from cflenv.envs.sb3 import CFLVecEnv
+
+NUM_TWINS = 2
+TEAM_SETTINGS: dict[str, Any] = {
+    "learning_rate": 1e-3,
+    "gamma": 0.95,
+    "gae_lambda": 0.6,
+    "ent_coef": 0.02,
+}
+"""What differs from ``PPO_SETTINGS``. The steps are short enough to keep what a teacher taught."""
+
+
+class TwinEnv(CFLVecEnv):
+    """Networks come in pairs, which play the same episode with actions of their own."""
+
+    def reset(self) -> Arrays:
+        first, networks = self._seeds[0], range(self.batched.num_networks)
+        self._reset_seeds()
+        seeds = None if first is None else [first + network // NUM_TWINS for network in networks]
+        return to_rows(self.batched.reset(seeds))
+
+
+class TeamBuffer(DictRolloutBuffer):
+    """Credits an action with the advantage of its whole network, less the mean of the twins.
+
+    A link helps both of its ends, so a device that learns from its own reward asks too little.
+    The sum of the devices' values is in effect a critic that sees the whole network.
+    """
+
+    def __init__(self, *args: Any, num_honest: int, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.num_honest = num_honest
+
+    def compute_returns_and_advantage(self, last_values: Tensor, dones: np.ndarray) -> None:
+        super().compute_returns_and_advantage(last_values, dones)
+        own = self.advantages.reshape(self.buffer_size, -1, NUM_TWINS, self.num_honest)
+        team = own.sum(-1, keepdims=True)
+        own[:] = team - team.mean(-2, keepdims=True)
