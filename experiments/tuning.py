@@ -11,10 +11,11 @@ from typing import Any
 
 from cflenv.experiments.evaluation import evaluate
 from cflenv.policies.baselines import Baseline
+from cflenv.policies.shipped import tuned_baseline
 from cflenv.scenario import ScenarioLike, load_scenario
 
 # The presets whose episodes cost the most are tuned on fewer.
-_NUM_SEEDS = {"city": 1, "meta": 2, "paper": 1, "stealth": 3}
+_NUM_SEEDS = {"city": 2, "meta": 6, "paper": 3, "stealth": 6}
 
 
 def tune(
@@ -41,17 +42,18 @@ def tune(
             return baseline
 
 
-def tune_preset(name: str) -> dict[str, dict[str, Any]]:
+def tune_preset(name: str, kinds: Iterable[str] = Baseline.kinds) -> dict[str, dict[str, Any]]:
     """Each baseline's tuned settings, where they differ from its defaults.
 
+    The search starts from the shipped ones.
     ``small`` is also what users vary, so it is tuned with and without a screening rule.
     """
     scenario = load_scenario(name)
     scenarios = [scenario]
     if name == "small":
         scenarios.append(scenario.override({"aggregation.kind": "balance"}))
-    seeds = range(_NUM_SEEDS.get(name, 6))
-    tuned = {kind: tune(baseline(), scenarios, seeds) for kind, baseline in Baseline.kinds.items()}
+    seeds = range(_NUM_SEEDS.get(name, 12))
+    tuned = {kind: tune(tuned_baseline(kind, scenario), scenarios, seeds) for kind in kinds}
     changes = {kind: each.model_dump(exclude_defaults=True) for kind, each in tuned.items()}
     return {kind: settings for kind, settings in changes.items() if settings}
 

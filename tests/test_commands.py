@@ -11,18 +11,23 @@ from cflenv.experiments import train
 QUICK = {"steps": 200, "num_networks": 2, "ppo_settings": {"n_steps": 4, "batch_size": 32}}
 
 
-def test_a_stopped_run_resumes_to_the_same_weights(tmp_path):
+@pytest.mark.parametrize(
+    "method", [{}, {"layer": "attention", "teacher": "oracle", "team": True, "within_budget": True}]
+)
+def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, method):
+    settings = QUICK | method
+
     def stop(row):
         if row["steps"] > 64:
             raise KeyboardInterrupt
 
-    train(tiny(), tmp_path / "whole", **QUICK)
+    train(tiny(), tmp_path / "whole", **settings)
     with pytest.raises(KeyboardInterrupt):
-        train(tiny(), tmp_path / "stopped", report=stop, **QUICK)
+        train(tiny(), tmp_path / "stopped", report=stop, **settings)
     with pytest.raises(FileExistsError, match="another seed"):
-        train(tiny(), tmp_path / "stopped", seed=1, **QUICK)
+        train(tiny(), tmp_path / "stopped", seed=1, **settings)
     rows = []
-    train(tiny(), tmp_path / "stopped", report=rows.append, **QUICK)
+    train(tiny(), tmp_path / "stopped", report=rows.append, **settings)
     assert [row["steps"] for row in rows] == [192, 256]
     for name in ("policy.safetensors", "learning_curve.csv"):
         assert (tmp_path / "stopped" / name).read_bytes() == (

@@ -28,7 +28,7 @@ _QUICK = {"num_rounds": 2, "data.downsample": 4, "model.hidden": [4]}
 
 def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
     """One policy meets both readings of the attacker, whose reported losses are alike."""
-    scenario = load_scenario("paper", _QUICK if quick else _FULL)
+    scenario = load_scenario("paper", {"reward.loss_on": "local", **(_QUICK if quick else _FULL)})
     train(scenario, out / "policy", steps=1 if quick else 300_000, num_networks=8, layer="gcn")
     clustered = tuned_baseline("clustered", scenario)
     policies = {
