@@ -28,7 +28,7 @@ class Receivers:
         self.rule = devices.scenario.aggregation
         self.rule.check(devices.num_values)
         num_devices = devices.scenario.network.num_devices
-        self._capacity = min(num_devices, _NOTEBOOK_DEPTH * max(num_slots, 1))
+        self._capacity = min(num_devices, _NOTEBOOK_DEPTH * num_slots)
 
     def blank_notebook(self, models: Tensor) -> Notebook:
         strangers = dict.fromkeys(("age", "distance", "verdict", "acceptance", "num_messages"), 0.0)

@@ -60,6 +60,27 @@ def test_the_record_follows_the_neighbor_and_not_the_slot():
                 assert seen["distance"][0, i, slot] == pytest.approx(distance, abs=1e-5)
 
 
+def test_acceptance_is_a_running_mean_of_each_neighbors_verdicts():
+    attack = {"attack.start_round": 12, "attack.scale": 3.0, "aggregation.kind": "balance"}
+    env = cflenv.batched_env(tiny({"num_rounds": 16, **attack}))
+    env.reset(0)
+    record = {}
+    for _ in range(16):
+        seen = env.step(torch.linspace(1, -1, 6).expand(1, 8, 6)).observations
+        exchange = env.evidence.exchanges[0]
+        for i, slot in exchange.inbox.valid[0, :8].nonzero().tolist():
+            pair = i, int(env.world.device_id[0, exchange.inbox.sender[0, i, slot]])
+            count, mean = record.get(pair, (0, 0))
+            verdict = float(exchange.outcome.verdict[0, i, slot])
+            record[pair] = count + 1, mean + (verdict - mean) / min(count + 1, 10)
+    assert any(count > 10 and 0 < mean < 1 for count, mean in record.values())
+    for i in range(8):
+        for slot, name in enumerate(seen["neighbor_id"][0, i].tolist()):
+            count, mean = record.get((i, name), (0, 0))
+            assert seen["acceptance"][0, i, slot] == pytest.approx(mean, abs=1e-5)
+            assert seen["familiarity"][0, i, slot] == pytest.approx(count / (count + 5))
+
+
 @given(st.lists(st.lists(st.integers(0, 9), max_size=3, unique=True), max_size=12))
 def test_a_full_notebook_forgets_whoever_was_heard_longest_ago(rounds):
     notebook, last_heard = Notebook.blank(torch.zeros(1, 1), 4, {}), {}

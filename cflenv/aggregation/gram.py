@@ -13,7 +13,6 @@ from torch.nn.functional import pad
 
 from cflenv.common.kernels import Span, arrays, compilable, in_threads, kernel
 from cflenv.common.primitives import joined
-from cflenv.common.tensors import rank
 from cflenv.common.types import Inbox
 
 _BLOCK = 512
@@ -34,13 +33,6 @@ def with_own(own: Tensor, inbox: Inbox) -> Inbox:
         age=pad(inbox.age, (1, 0)),
         valid=inputs_of(inbox),
     )
-
-
-def lowest(scores: Tensor, among: Tensor, count: Tensor) -> Tensor:
-    """Marks the ``count`` lowest scores ``among`` the candidates. The first wins a tie."""
-    largest = torch.finfo(scores.dtype).max
-    place = rank(torch.where(among, scores.nan_to_num(largest), torch.inf))
-    return among & (place < count[..., None])
 
 
 def gram_matrix(own: Tensor, inbox: Inbox) -> Tensor:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cflenv.aggregation.gram import gram_matrix, inputs_of, lowest, squared_distances, with_own
+from cflenv.aggregation.gram import gram_matrix, inputs_of, squared_distances, with_own
+from cflenv.aggregation.ranking import lowest
 from cflenv.common.primitives import combine
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import rank

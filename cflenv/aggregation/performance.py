@@ -6,7 +6,8 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from cflenv.aggregation.gram import lowest, with_own
+from cflenv.aggregation.gram import with_own
+from cflenv.aggregation.ranking import lowest
 from cflenv.aggregation.rule import Context, Memory, Rule, average
 from cflenv.aggregation.screening import NeighborRule
 from cflenv.common.primitives import distances

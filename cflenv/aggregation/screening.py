@@ -6,8 +6,9 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from cflenv.aggregation.gram import gram_matrix, lowest, with_own
+from cflenv.aggregation.gram import gram_matrix, with_own
 from cflenv.aggregation.quorum import QuorumRule
+from cflenv.aggregation.ranking import lowest
 from cflenv.aggregation.rule import Context, Memory, Rule, average, conclude, gossip
 from cflenv.common.primitives import combine, distances
 from cflenv.common.settings import Fraction
@@ -26,7 +27,9 @@ class Balance(Rule):
     """BALANCE: accepts a message within ``γ · exp(−κ·t/T) · ‖own‖`` of the device's own."""
 
     gamma: PositiveFloat = 1.0
+    """γ, the first radius, in units of the device's own norm."""
     kappa: NonNegativeFloat = 0.0
+    """κ: over the episode, the radius falls by e to this power."""
     self_weight: Fraction | None = None
     """The device's own share. Unset: it counts as one more message."""
 

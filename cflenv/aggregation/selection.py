@@ -7,23 +7,21 @@ from torch import Tensor
 from cflenv.aggregation.gram import (
     gram_matrix,
     inputs_of,
-    lowest,
     squared_distances,
     squared_distances_to,
     weiszfeld,
 )
 from cflenv.aggregation.ordering import trim
 from cflenv.aggregation.quorum import MajorityRule
+from cflenv.aggregation.ranking import lowest, sum_of_lowest
 from cflenv.aggregation.rule import Context, blend, conclude
 from cflenv.common.types import Inbox, Outcome
 
 
 def _krum_scores(distances: Tensor, among: Tensor, b: Tensor) -> Tensor:
     """Each input's summed squared distance to its n − b − 2 nearest others, and at least one."""
-    num_others = (among.sum(-1) - b - 2).clamp(min=1)
-    nearest = torch.where(among[..., None, :], distances, torch.inf).sort().values
-    place = torch.arange(among.shape[-1], device=among.device)
-    return torch.where(place <= num_others[..., None, None], nearest, 0).sum(-1)
+    # The lowest distance of all is the input's own, 0.
+    return sum_of_lowest(distances, among, (among.sum(-1) - b).clamp_(min=3) - 1)
 
 
 class Krum(MajorityRule):

@@ -52,6 +52,7 @@ class NonFinite(Attack):
         "-inf",
         "1e38",
     )
+    """What every value of a message is."""
 
     def broadcast(self, knowledge: Knowledge) -> Tensor:
         num_networks, _, num_values = knowledge.messages.shape

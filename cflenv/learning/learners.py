@@ -86,6 +86,7 @@ class Sgd(Learner):
     """Plain stochastic gradient descent."""
 
     learning_rate: PositiveFloat = 0.2
+    """The factor on a batch's mean gradient."""
 
     def step(self, message: Tensor, batch: Batch, lesson: Lesson) -> tuple[Tensor, Tensor]:
         slope = lesson.objective.slope(message, batch)

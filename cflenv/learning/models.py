@@ -82,6 +82,7 @@ class Linear(Model):
     """One dense layer: softmax regression on images."""
 
     bias: bool = True
+    """Whether each output has a constant term."""
 
     def build_for(self, input_shape: tuple[int, ...], num_outputs: int) -> "Dense":
         return Dense((math.prod(input_shape), num_outputs), self.bias)

@@ -18,6 +18,7 @@ class Partition(Part):
     """
 
     samples_per_device: PositiveInt = 500
+    """How many samples each device holds."""
 
     @abstractmethod
     def __call__(
@@ -55,6 +56,7 @@ class Shards(Partition):
     """Each device holds a few equal shards, each of one class. Classes are dealt out in turn."""
 
     shards_per_device: PositiveInt = 2
+    """Also the most classes that a device can have."""
 
     def __call__(
         self, labels: Indices, num_devices: int, generator: np.random.Generator

@@ -68,6 +68,7 @@ class Channel(Part):
     path_loss_exponent: Annotated[float, Field(ge=0, le=10)] = 2.0
     """n in the path gain d⁻ⁿ, which is flat below 1 m."""
     loss_at_1m_db: Annotated[float, Field(ge=-100, le=200)] = 0.0
+    """A further loss, the same at every distance."""
     shadowing_db: Spread = 0.0
     """Standard deviation of log-normal shadowing."""
     shadowing_distance_m: PositiveFloat = 50.0

@@ -62,7 +62,7 @@ class Tracker:
 
     def start(self, initial: Tensor) -> Knowledge:
         stand_in = self._values(initial[:, None])[0].repeat(1, self.setup.num_devices, 1)
-        slots = (*stand_in.shape[:2], max(self.setup.num_slots, 1))
+        slots = (*stand_in.shape[:2], self.setup.num_slots)
         nobody = torch.full(slots, -1, device=initial.device)
         vectors, numbers = (
             initial.new_zeros(*slots, stand_in.shape[-1]),

@@ -106,6 +106,7 @@ class Clustered(Baseline):
     }
 
     max_members: PositiveInt = 3
+    """The most devices that join one head."""
     byzantine_heads: bool = True
     """Whether an attacker can be a head."""
     members_screen: bool = True

@@ -55,6 +55,7 @@ class Remembering(Baseline):
     loss_margin: PositiveFloat = 2.0
     """It refuses a neighbor whose reported loss is this far above the lowest around."""
     gain_weight: NonNegativeFloat = 1.0
+    """What the observed `gain` adds to a neighbor's merit."""
 
     @abstractmethod
     def merit(self, observations: Arrays, heard: np.ndarray, good: np.ndarray) -> np.ndarray: ...
@@ -113,6 +114,7 @@ class Trust(Remembering):
     min_trust: Fraction = 0.3
     """The share of good messages below which a neighbor is refused. A stranger starts at 0.75."""
     novelty_weight: float = 1.0
+    """What the observed `recency` takes from a neighbor's merit."""
     rest_share: Fraction = 0.0
     """The share of rounds, evenly spread, in which no device asks anyone: nothing then leaks."""
 
@@ -142,6 +144,7 @@ class Bandit(Remembering):
     }
 
     exploration: NonNegativeFloat = 0.3
+    """The factor on the confidence bound."""
 
     def merit(self, observations: Arrays, heard: np.ndarray, good: np.ndarray) -> np.ndarray:
         pulls = heard + 0.01

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rule_bench import built_in, random_inbox, run_rule
 
-from cflenv.aggregation import Rule, gram, ordering
+from cflenv.aggregation import Rule, gram, ordering, ranking
 from cflenv.learning.learners import Bayes
 
 HOSTILE = [float("nan"), float("inf"), -float("inf"), 1e38, -1e38, 1e17, 1e-30, 0.0]
@@ -121,9 +121,11 @@ def test_kernels_agree_with_their_torch_forms(num_slots, num_values, monkeypatch
             ordering.trim(own, inbox, cut),
             ordering.trim(own, inbox, cut, cut % 2 == 0, around_median=True),
             ordering.step_by_signs(own, inbox, 0.1),
+            ranking.lowest(inbox.messages()[..., 0].round(), inbox.valid, cut),
+            ranking.sum_of_lowest(products, gram.inputs_of(inbox), cut + 1),
         ]
 
     compiled = results()
-    for module in gram, ordering:
+    for module in gram, ordering, ranking:
         monkeypatch.setattr(module, "compilable", lambda *tensors: False)
     torch.testing.assert_close(compiled, results())
