@@ -19,6 +19,28 @@ MAX_LOSS = 5.0
 MAX_ID = 10_000
 AGE_HALF_ROUNDS = 10
 FAMILIAR_MESSAGES = 5
+NEWEST_REPORT_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Reports:
+    """The running mean of the loss that each of an honest device's k neighbors has reported.
+
+    A neighbor that leaves the k nearest is forgotten. Fields are ``[networks, honest, k]``.
+    """
+
+    neighbor: Tensor
+    usual_loss: Tensor  # as it is observed
+
+    @classmethod
+    def first(cls, neighbor: Tensor, reported_loss: Tensor) -> "Reports":
+        return cls(neighbor, take(scaled_loss(reported_loss), neighbor))
+
+    def then(self, neighbor: Tensor, reported_loss: Tensor) -> "Reports":
+        latest = Reports.first(neighbor, reported_loss).usual_loss
+        stayed, slot = (neighbor[..., None] == self.neighbor[:, :, None]).max(-1)
+        before = self.usual_loss.gather(-1, slot)
+        return Reports(neighbor, latest.lerp_(before, stayed * (1 - NEWEST_REPORT_SHARE)))
 
 
 @dataclass(frozen=True)
@@ -31,6 +53,7 @@ class Surroundings:
     position_m: Tensor  # [networks, devices, 2]
     present: Tensor  # [networks, devices], who takes part in this round
     reported_loss: Tensor  # [networks, devices]
+    usual_loss: Tensor  # [networks, honest, k], from :class:`Reports`
     own_loss: Tensor  # [networks, honest], what the last reward was taken on
     gain: Tensor  # [networks, honest, k], as the device estimates it
     budget_share: Tensor  # [networks, honest, k], of p_max, for one of ⌊k/2⌋ links
@@ -88,6 +111,7 @@ class Full(Observation):
         return super().space(k) | {
             "gain": box(-1, 1, k),
             "power": box(-1, 1, k),
+            "usual_loss": box(0, 1, k),
             "linked": box(0, 1, k),
             "recency": box(0, 1, k),
             "distance": box(0, 1, k),
@@ -108,6 +132,7 @@ class Full(Observation):
         per_link = {
             "gain": near.gain.log10().add_(6).div_(6).clamp_(-1, 1),
             "power": near.budget_share.log10().div_(4).clamp_(-1, 1),
+            "usual_loss": near.usual_loss,
             "linked": (missed_rounds == 0).float(),
             "recency": AGE_HALF_ROUNDS / (missed_rounds + AGE_HALF_ROUNDS),
             "distance": notes["distance"],

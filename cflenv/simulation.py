@@ -23,7 +23,7 @@ from cflenv.network.mobility import Motion
 from cflenv.network.power import Transfer
 from cflenv.network.quantization import payload_bits, quantize
 from cflenv.network.roster import Attendance, Roster
-from cflenv.observation import Surroundings
+from cflenv.observation import Reports, Surroundings
 from cflenv.privacy import Evidence
 from cflenv.protocol import public_protocol
 from cflenv.receivers import Receivers
@@ -43,6 +43,7 @@ class State:
     holdings: Tree  # the data of each device
     update: Update  # the last local training, whose messages are about to be sent
     announcement: Announcement
+    reports: Reports
     own_loss: Tensor  # [networks, honest], what the last reward was taken on; 0 at the start
     mail: Tree  # messages that are still under way
     notebook: Notebook
@@ -101,6 +102,7 @@ class Simulation:
         initial = devices.initial_message(random)
         models = initial[:, None].repeat(1, devices.num_learners, 1)
         update = self._train(models, holdings, attendance.active, random)
+        announcement = self.adversary.announce(update, holdings, attendance.active, random)
         return State(
             random=random,
             device_id=device_id,
@@ -110,7 +112,8 @@ class Simulation:
             gains=gains,
             holdings=holdings,
             update=update,
-            announcement=self.adversary.announce(update, holdings, attendance.active, random),
+            announcement=announcement,
+            reports=Reports.first(neighbors.device[:, : network.num_honest], announcement.loss),
             own_loss=models.new_zeros(len(keys), network.num_honest),
             mail=scenario.clock.no_mail(initial, network.num_devices, self.num_slots),
             notebook=self.receivers.blank_notebook(models),
@@ -157,6 +160,7 @@ class Simulation:
         )
         neighbors, gains = self._surroundings(motion, attendance.active, state.device_id, random)
         update = self._train(models, holdings, attendance.active, random)
+        announcement = self.adversary.announce(update, holdings, attendance.active, random)
         next_state = State(
             random=random,
             device_id=state.device_id,
@@ -166,7 +170,10 @@ class Simulation:
             gains=gains,
             holdings=holdings,
             update=update,
-            announcement=self.adversary.announce(update, holdings, attendance.active, random),
+            announcement=announcement,
+            reports=state.reports.then(
+                neighbors.device[:, : devices.num_honest], announcement.loss
+            ),
             own_loss=loss,
             mail=mail,
             notebook=notebook,
@@ -185,6 +192,7 @@ class Simulation:
             position_m=state.motion.position_m,
             present=state.attendance.active,
             reported_loss=state.announcement.loss,
+            usual_loss=state.reports.usual_loss,
             own_loss=state.own_loss,
             gain=gain,
             budget_share=self.air.budget_share(gain, max(network.num_neighbors // 2, 1)),

@@ -22,7 +22,7 @@ Recipe = dict[str, Any]
 
 # What a run that does not name these was trained with.
 _IMPLIED = {"teacher": None, "team": False, "within_budget": False}
-_UNREAD_UNLESS_NAMED = ("acceptance", "familiarity")
+_UNREAD_UNLESS_NAMED = ("usual_loss", "acceptance", "familiarity")
 
 
 @dataclass(frozen=True)

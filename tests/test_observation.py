@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import astuple
 
 import pytest
@@ -58,6 +59,21 @@ def test_the_record_follows_the_neighbor_and_not_the_slot():
                 assert seen["linked"][0, i, slot] == (when == round)
                 assert seen["recency"][0, i, slot] == pytest.approx(10 / (10 + round - when))
                 assert seen["distance"][0, i, slot] == pytest.approx(distance, abs=1e-5)
+
+
+def test_the_usual_loss_follows_a_neighbor_while_it_stays_near():
+    fast = {"mobility.min_speed_mps": 100.0, "mobility.max_speed_mps": 300.0, "num_rounds": 8}
+    env = cflenv.batched_env(tiny(fast))
+    seen, usual, num_newcomers = env.reset(0), {}, 0
+    for _ in range(8):
+        last, usual = usual, {}
+        for i, slot in itertools.product(range(8), range(6)):
+            pair, loss = (i, int(seen["neighbor_id"][0, i, slot])), seen["loss"][0, i, 1 + slot]
+            usual[pair] = 0.8 * last.get(pair, loss) + 0.2 * loss
+            num_newcomers += pair not in last
+            assert seen["usual_loss"][0, i, slot] == pytest.approx(usual[pair], abs=1e-6)
+        seen = env.step(-torch.ones(1, 8, 6)).observations
+    assert 48 < num_newcomers < 200
 
 
 def test_acceptance_is_a_running_mean_of_each_neighbors_verdicts():

@@ -53,7 +53,7 @@ class Remembering(Baseline):
     discount: Fraction = 0.95
     """What is left of a count after a round."""
     loss_margin: PositiveFloat = 2.0
-    """It refuses a neighbor whose reported loss is this far above the lowest around."""
+    """It refuses a neighbor whose latest or usual loss is this far above the lowest around."""
     gain_weight: NonNegativeFloat = 1.0
     """What the observed `gain` adds to a neighbor's merit."""
 
@@ -63,7 +63,11 @@ class Remembering(Baseline):
     def suspects(self, observations: Arrays, env: BatchedEnv) -> np.ndarray:
         """The neighbors to refuse, whatever their merit."""
         lowest = np.where(observations["mask"] > 0, observations["loss"], 1).min(-1, keepdims=True)
-        return (first_hop(observations, "loss") - lowest) * MAX_LOSS > self.loss_margin
+        # Now and then random weights score well on a skewed batch, but they do not keep it up.
+        usual = observations["usual_loss"]
+        usual_lowest = np.where(observations["neighbor_id"] >= 0, usual, 1).min(-1, keepdims=True)
+        excess = np.maximum(first_hop(observations, "loss") - lowest, usual - usual_lowest)
+        return excess * MAX_LOSS > self.loss_margin
 
     def overrides(self, scenario: Scenario) -> dict[str, Any]:
         return with_full_observations(scenario)
