@@ -33,14 +33,16 @@ class Reports:
     usual_loss: Tensor  # as it is observed
 
     @classmethod
-    def first(cls, neighbor: Tensor, reported_loss: Tensor) -> "Reports":
+    def first(cls, neighbors: Peers, reported_loss: Tensor, num_honest: int) -> "Reports":
+        neighbor = neighbors.device[:, :num_honest]
         return cls(neighbor, take(scaled_loss(reported_loss), neighbor))
 
-    def then(self, neighbor: Tensor, reported_loss: Tensor) -> "Reports":
-        latest = Reports.first(neighbor, reported_loss).usual_loss
-        stayed, slot = (neighbor[..., None] == self.neighbor[:, :, None]).max(-1)
+    def then(self, neighbors: Peers, reported_loss: Tensor) -> "Reports":
+        latest = Reports.first(neighbors, reported_loss, self.neighbor.shape[1])
+        stayed, slot = (latest.neighbor[..., None] == self.neighbor[:, :, None]).max(-1)
         before = self.usual_loss.gather(-1, slot)
-        return Reports(neighbor, latest.lerp_(before, stayed * (1 - NEWEST_REPORT_SHARE)))
+        latest.usual_loss.lerp_(before, stayed * (1 - NEWEST_REPORT_SHARE))
+        return latest
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ class Simulation:
             holdings=holdings,
             update=update,
             announcement=announcement,
-            reports=Reports.first(neighbors.device[:, : network.num_honest], announcement.loss),
+            reports=Reports.first(neighbors, announcement.loss, network.num_honest),
             own_loss=models.new_zeros(len(keys), network.num_honest),
             mail=scenario.clock.no_mail(initial, network.num_devices, self.num_slots),
             notebook=self.receivers.blank_notebook(models),
@@ -171,9 +171,7 @@ class Simulation:
             holdings=holdings,
             update=update,
             announcement=announcement,
-            reports=state.reports.then(
-                neighbors.device[:, : devices.num_honest], announcement.loss
-            ),
+            reports=state.reports.then(neighbors, announcement.loss),
             own_loss=loss,
             mail=mail,
             notebook=notebook,

@@ -68,7 +68,10 @@ def test_the_usual_loss_follows_a_neighbor_while_it_stays_near():
     for _ in range(8):
         last, usual = usual, {}
         for i, slot in itertools.product(range(8), range(6)):
-            pair, loss = (i, int(seen["neighbor_id"][0, i, slot])), seen["loss"][0, i, 1 + slot]
+            pair, loss = (
+                (i, int(seen["neighbor_id"][0, i, slot])),
+                float(seen["loss"][0, i, 1 + slot]),
+            )
             usual[pair] = 0.8 * last.get(pair, loss) + 0.2 * loss
             num_newcomers += pair not in last
             assert seen["usual_loss"][0, i, slot] == pytest.approx(usual[pair], abs=1e-6)
