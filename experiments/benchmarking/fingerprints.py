@@ -4,7 +4,6 @@ import copyreg
 import hashlib
 import inspect
 import secrets
-import site
 import sys
 import sysconfig
 import warnings
@@ -22,9 +21,15 @@ import cflenv
 from cflenv import experiments, policies
 
 _PLAIN = (str, bytes, int, float, complex, bool, type(None), type(...))
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_STDLIB = sysconfig.get_path("stdlib")
+# By name, since a cluster's module system puts the libraries of other environments on the path.
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 # What Python and pydantic add to a class: derived from the rest, and partly built on first use.
 _BOOKKEEPING = ("_abc_", "__pydantic_", "model_config")
+
+
+class _IncomparableError(Exception):
+    """Names the type of an object that cannot be looked into."""
 
 
 def fingerprint(*things: Any) -> str:
@@ -36,10 +41,22 @@ def fingerprint(*things: Any) -> str:
     >>> fingerprint({"a": 1, "b": 2}) == fingerprint({"a": 1, "b": 2}) != fingerprint({"a": 1.0})
     True
     """
+    try:
+        return _digest(things)
+    except _IncomparableError as error:
+        warnings.warn(
+            f"a policy or a part holds a {error}, which cannot be compared "
+            "between runs, so its results are never reused",
+            stacklevel=1,
+        )
+        return secrets.token_hex(16)
+
+
+def _digest(root: Any) -> str:
     digest = hashlib.sha256()
     # Keeping each object alive keeps its id from being used again.
     seen: dict[int, tuple[int, Any]] = {}
-    pending: list[Any] = [things]
+    pending: list[Any] = [root]
     while pending:
         thing = pending.pop()
         if type(thing) in _PLAIN:
@@ -52,13 +69,11 @@ def fingerprint(*things: Any) -> str:
                 seen[id(thing)] = len(seen), thing
             try:
                 pieces = _pieces(thing)
+            except _IncomparableError:
+                raise
             except Exception:
-                warnings.warn(
-                    f"a policy or a part holds a {type(thing).__name__}, which cannot be compared "
-                    "between runs, so its results are never reused",
-                    stacklevel=1,
-                )
-                pieces = [secrets.token_hex()]
+                # Also a set whose members lead back to it, which ends in a RecursionError.
+                raise _IncomparableError(type(thing).__name__) from None
             digest.update(f"{type(thing).__name__} of {len(pieces)} ".encode())
             pending += pieces
     return digest.hexdigest()[:32]
@@ -70,7 +85,9 @@ def is_users(module_name: str | None) -> bool:
         return True
     file = getattr(sys.modules.get(module_name or ""), "__file__", None)
     ours = (module_name or "").partition(".")[0] == "cflenv"
-    return bool(file) and not ours and not str(file).startswith(_INSTALLED)
+    if not file or ours or str(file).startswith(_STDLIB):
+        return False
+    return _LIBRARY_FOLDERS.isdisjoint(Path(file).parts)
 
 
 def path_fingerprint(path: Path) -> str:
@@ -115,7 +132,7 @@ def _pieces(thing: Any) -> list[Any]:
     if type(thing) is dict:
         return list(thing.items())
     if type(thing) in (set, frozenset):
-        return sorted(map(fingerprint, thing))
+        return sorted(map(_digest, thing))
     if isinstance(thing, torch.Tensor):
         values = thing.detach().cpu().to_dense().flatten().clone().view(torch.uint8)
         return [str(thing.dtype), tuple(thing.shape), values.numpy().tobytes()]

@@ -171,6 +171,14 @@ def test_a_fingerprint_sees_a_value_wherever_a_callable_keeps_it():
         assert fingerprint(opaque) != fingerprint(opaque)
 
 
+def test_objects_that_hold_each_other_in_sets_do_not_hang_a_fingerprint():
+    nodes = [functools.partial(max) for _ in range(3)]
+    for node in nodes:
+        node.neighbors = set(nodes)
+    with pytest.warns(UserWarning, match="never reused"):
+        fingerprint(nodes)
+
+
 TREES = st.recursive(
     st.sampled_from([0, 1, 1.0, True, None, "", "1", b"1", "int 1 1"]),
     lambda inner: st.lists(inner, max_size=2) | st.tuples(inner),
