@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 MAX_WHOLE_NUMBER = 10**9
+MAX_SEEDS = 10_000
 MAX_BY_NAME = {
     "adaptation_size": 10_000,
     "channels": 1_024,

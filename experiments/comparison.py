@@ -51,6 +51,6 @@ def compare(
         about = {"scenario": scenario.to_dict(), "seeds": list(seeds), "versions": versions()}
         save_json({"format_version": FORMAT_VERSION, **about}, out / "evaluation.json")
         trained = out / "learning_curve.csv"
-        curve = pd.read_csv(trained) if trained.exists() else None
+        curve = pd.read_csv(trained, usecols=["steps", "return"]) if trained.exists() else None
         save_figure(comparison_figure(rounds, episodes, curve), out / "results.png")
     return summary

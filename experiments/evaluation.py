@@ -4,6 +4,7 @@ import json
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import pandas as pd
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from cflenv.envs.conversion import team_means, to_arrays
 from cflenv.experiments.rollout import play
+from cflenv.limits import MAX_SEEDS
 from cflenv.policies.players import Player, PolicyLike, as_player
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
@@ -69,7 +71,9 @@ def evaluate_rounds(
 def distinct_seeds(seeds: Iterable[int]) -> list[int]:
     if not isinstance(seeds, Iterable):
         raise TypeError(f"seeds must list the seeds, such as range({seeds!r})")
-    listed = [operator.index(seed) for seed in seeds]
+    listed = [operator.index(seed) for seed in islice(seeds, MAX_SEEDS + 1)]
+    if len(listed) > MAX_SEEDS:
+        raise ValueError(f"the limit is {MAX_SEEDS:,} seeds")
     if not listed or len(set(listed)) < len(listed) or min(listed) < 0:
         raise ValueError(f"seeds must be distinct, not negative, and at least one, got {listed}")
     return listed

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from cflenv.common.names import unknown
+from cflenv.limits import MAX_SEEDS
 
 if TYPE_CHECKING:
     from cflenv.scenario import Scenario
@@ -27,7 +28,6 @@ Plugins = Annotated[
 Out = Annotated[Path | None, Option("--out", help="Folder for the results.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results in --out.")]
 # The bootstrap of a confidence interval takes 160 kB for each seed.
-MAX_SEEDS = 10_000
 NumSeeds = Annotated[
     int, Option("--seeds", min=1, max=MAX_SEEDS, help="Number of unseen episodes.")
 ]

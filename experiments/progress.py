@@ -54,6 +54,8 @@ class Progress:
                     group, _, name = key.partition("/")
                     groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
             saved, curve, weights = _IMPLIED | notes["recipe"], notes["curve"], groups.pop("policy")
+            if not all(each.isfinite().all() for each in weights.values()):
+                raise ValueError("the weights hold NaN or infinity; add --overwrite to start anew")
             # A scenario saved before a setting existed gains that setting's default.
             saved["scenario"] = Scenario.from_dict(saved["scenario"]).to_dict()
         except (

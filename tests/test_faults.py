@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors import safe_open
 from safetensors.torch import load, save
 from scenarios import tiny
 
-from cflenv.experiments import benchmark, evaluate, sweep
+from cflenv.experiments import benchmark, evaluate, sweep, train
 from cflenv.experiments.audit import audit
 from cflenv.experiments.output import claim
 from cflenv.policies import load_policy, save_policy
@@ -105,6 +106,32 @@ def test_a_full_disk_leaves_both_files_of_a_checkpoint_as_they_were(checkpoint):
     with disk_full_after(500_000), pytest.raises(OSError, match=r"policy\.json"):
         save_policy(policy, checkpoint, {"note": "x" * 600_000})
     assert contents(checkpoint) == before
+
+
+@pytest.mark.parametrize(
+    ("factor", "notes", "cause"),
+    [
+        (float("nan"), {}, "NaN"),
+        (1, {"format_version": "2"}, "newer"),
+        (1, {"curve": "["}, "damaged"),
+    ],
+)
+def test_a_bad_progress_file_is_named_and_spares_the_policy(tmp_path, factor, notes, cause):
+    train(tiny(), tmp_path, steps=1, num_networks=1)
+    path = tmp_path / "progress.safetensors"
+    with safe_open(path, "pt") as file:
+        notes = file.metadata() | notes
+    weights = {name: factor * each for name, each in load(path.read_bytes()).items()}
+    path.write_bytes(save(weights, notes))
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=f"progress.safetensors.*{cause}"):
+        train(tiny(), tmp_path, steps=1, num_networks=1)
+    assert contents(tmp_path) == before
+
+
+def test_endless_seeds_are_refused():
+    with pytest.raises(ValueError, match="10,000 seeds"):
+        evaluate("nearest", tiny(), range(10**12))
 
 
 def test_a_kill_in_a_write_leaves_the_old_file(here):

@@ -13,9 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# Reordering sums lets loops vectorize; NaN and infinity keep their meaning.
-kernel = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-
 Span = tuple[int, int]
 """The rows that one thread works on, as the arguments of a ``range``."""
 
@@ -23,6 +20,16 @@ Span = tuple[int, int]
 _LEAST_VALUES_PER_THREAD = 100_000
 # On some platforms Numba's threads serve one caller at a time.
 _threads_in_use = Lock()
+
+
+def kernel(function: Callable[..., Any], *, parallel: bool = False) -> Any:
+    """Compiles a function when it is first called, and keeps the result on disk."""
+    # Reordering sums lets loops vectorize; NaN and infinity keep their meaning.
+    options = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "parallel": parallel}
+    try:
+        return numba.njit(function, cache=True, nogil=True, **options)
+    except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
+        return numba.njit(function, nogil=True, **options)
 
 
 def compilable(*tensors: Tensor) -> bool:
@@ -97,7 +104,7 @@ def _threaded(work: Any) -> Any:
         co_filename=source.__code__.co_filename, co_qualname=f"{source.__name__}_in_threads"
     )
     names = {"__name__": source.__module__, "numba": numba, "_work": work}
-    return numba.njit(FunctionType(code, names), parallel=True, cache=True, nogil=True)
+    return kernel(FunctionType(code, names), parallel=True)
 
 
 def _forget_threads() -> None:

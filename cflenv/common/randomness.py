@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cflenv.common.kernels import arrays
+from cflenv.common.kernels import arrays, kernel
 from cflenv.common.quantile import to_normal
 
 # The constants of SplitMix64, as signed integers.
@@ -92,7 +92,7 @@ def _hash(key: Tensor, round: Tensor, stream_key: int, counters: Tensor) -> Tens
 _compiled_mix = numba.njit(inline="always")(_mix)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _hash_kernel(key: Any, round: Any, stream_key: int, counters: Any) -> Any:
     draws = np.empty((len(key), counters.shape[1]), np.float32)
     half, scale = np.float32(0.5), np.float32(2.0**-_MANTISSA_BITS)

@@ -14,6 +14,7 @@ from typer import Exit, Option
 
 from cflenv.experiments import options, terminal
 from cflenv.experiments.options import Json, NumSeeds, Out, Overwrite, Plugins, ScenarioName, Sets
+from cflenv.limits import MAX_SEEDS
 
 Steps = Annotated[int, Option(min=1, help="Device-steps to train for.")]
 Networks = Annotated[int, Option(min=1, help="Networks that play at once.")]
@@ -92,7 +93,7 @@ def sweep(
     grids: Grids = None,
     plugins: Plugins = None,
     num_seeds: Annotated[
-        int, Option("--seeds", min=1, max=options.MAX_SEEDS, help="Number of runs per variant.")
+        int, Option("--seeds", min=1, max=MAX_SEEDS, help="Number of runs per variant.")
     ] = 3,
     steps: Steps = 1_000_000,
     networks: Networks = 16,

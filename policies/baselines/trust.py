@@ -85,8 +85,8 @@ class Remembering(Baseline):
             merit = np.where(
                 observations["mutual"] > 0, merit + 2 * _REFUSED * suspect, _REFUSED / 2
             )
-            choice = map(torch.tensor, (merit, merit > _REFUSED / 4, observations["power"]))
-            chosen = affordable(*choice, factors).numpy()
+            rating, power = torch.tensor(merit), torch.tensor(observations["power"])
+            chosen = affordable(rating, rating > _REFUSED / 4, power, factors).numpy()
             return scores_from_merit(merit - _REFUSED * chosen, chosen.sum(-1, keepdims=True))
 
         return act
