@@ -110,10 +110,6 @@ def _headlines(summary: "pd.DataFrame") -> "pd.DataFrame":
 def _cell(value: object) -> str:
     if not isinstance(value, float):
         return str(value)
-    return (
-        f"{value:.3f}"
-        if abs(value) < 10
-        else f"{value:.1f}"
-        if abs(value) < 1e7
-        else f"{value:.2e}"
-    )
+    if abs(value) < 10:
+        return f"{value:.3f}"
+    return f"{value:.1f}" if abs(value) < 1e7 else f"{value:.2e}"

@@ -102,11 +102,14 @@ class Attention(nn.Module):
 
     def __init__(self, num_features: int, width: int) -> None:
         super().__init__()
-        self.first = DenseSAGEConv(num_features, width)
+        self.first = DenseSAGEConv(2 * num_features, width)
         self.contests = nn.ModuleList(_Contest(width) for _ in range(2))
 
     def forward(self, graphs: Graphs) -> Tensor:
-        hidden = self.first(graphs.nodes, graphs.edges)[:, : graphs.first_hop.stop].relu()
+        # Among honest neighbors, distances and losses differ only in their small digits.
+        magnified = (16 * graphs.nodes.abs() + 1).log().copysign(graphs.nodes) / 2
+        nodes = torch.cat([graphs.nodes, magnified], -1)
+        hidden = self.first(nodes, graphs.edges)[:, : graphs.first_hop.stop].relu()
         rivals = pad(graphs.mutual, (1, 0))
         for contest in self.contests:
             hidden = hidden + contest(hidden, rivals)
