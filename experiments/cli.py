@@ -229,7 +229,7 @@ def reproduce(
 def speed(
     groups: Annotated[
         list[str] | None,
-        Argument(help="Of peers, limit, scale, training, adapters, start_up, parts. Unset: all."),
+        Argument(help="Some of peers, limit, scale, memory, training, adapters, start_up, parts."),
     ] = None,
     peers: Annotated[Path, Option(help="The environment that `make peers` made.")] = Path(".peers"),
     seconds: Annotated[float, Option(min=0, help="How long each side of each row runs.")] = 0.6,
@@ -248,7 +248,9 @@ def speed(
             groups or (),
             peers if peers.is_dir() else None,
             seconds,
-            lambda row: terminal.say(f"{row.work}: {row.ms:.2f} ms"),
+            lambda row: terminal.say(
+                f"{row.work}: " + (f"{row.ms:.2f} ms" if row.ms else row.note)
+            ),
         )
         if out:
             save_table(table, out / "speed.csv")

@@ -12,26 +12,30 @@ from cflenv.experiments.statistics import paired_gaps
 from cflenv.experiments.training import train
 from cflenv.scenario import load_scenario
 
+_SHIPPED_METHOD = {"layer": "attention", "teacher": "oracle", "team": True, "within_budget": True}
+
 
 @dataclass(frozen=True)
 class Arm:
-    """A policy that is trained with this layer, or else the named one."""
+    """A policy that is trained as the shipped ones are but for ``method``, or the named one."""
 
     overrides: dict[str, Any] = field(default_factory=dict)
-    layer: str = "rank"
+    method: dict[str, Any] = field(default_factory=dict)
     policy: str | None = None
 
 
-_YANG, _NO_SCREEN = {"observation.kind": "yang"}, {"aggregation.kind": "mean"}
+_NO_SCREEN, _NO_BUDGET = {"aggregation.kind": "mean"}, {"within_budget": False}
 STUDIES = {
     "small": {
-        "our network and features": Arm(),
-        "an MLP": Arm(layer="mlp"),
-        "Yang's GCN": Arm(layer="gcn"),
-        "Yang's features": Arm(_YANG),
+        "our network, features and method": Arm(),
+        "an MLP": Arm(method={"layer": "mlp"}),
+        "Yang's GCN": Arm(method={"layer": "gcn"}),
+        "no teacher": Arm(method={"teacher": None}),
+        "no budget": Arm(method=_NO_BUDGET),
+        "no budget, Yang's features": Arm({"observation.kind": "yang"}, _NO_BUDGET),
     },
     "liars": {
-        "link choice and screening": Arm(),
+        "link choice and screening": Arm(method={"teacher": "trust"}),
         "link choice alone": Arm(_NO_SCREEN),
         "screening alone": Arm(policy="best_channel"),
         "neither": Arm(_NO_SCREEN, policy="best_channel"),
@@ -48,8 +52,9 @@ def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
             scenario = load_scenario(preset, arm.overrides | ({"num_rounds": 2} if quick else {}))
             folder = out / f"{preset}-{index}"
             if not arm.policy:
-                steps, num_networks = (1, 1) if quick else (300_000, 16)
-                train(scenario, folder, steps=steps, num_networks=num_networks, layer=arm.layer)
+                steps, num_networks = (1, 2) if quick else (300_000, 16)
+                method: dict[str, Any] = _SHIPPED_METHOD | arm.method
+                train(scenario, folder, steps=steps, num_networks=num_networks, **method)
             results.append(
                 evaluate(arm.policy or folder, scenario, range(2 if quick else 20)).assign(
                     policy=name

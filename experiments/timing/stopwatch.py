@@ -1,6 +1,8 @@
 """Timing several sides fairly."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +19,7 @@ Side = Callable[[float], float]
 class Row:
     group: str
     work: str
-    ms: float
+    ms: float | None
     against: str = ""
     against_ms: float | None = None
     ratio: float | None = None
@@ -57,3 +59,8 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def python(*arguments: str) -> str:
+    """What a new interpreter prints."""
+    return subprocess.check_output([sys.executable, *arguments], text=True)

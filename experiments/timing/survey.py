@@ -1,8 +1,6 @@
 """What ``cflenv speed`` times, group by group."""
 
 import os
-import subprocess
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -15,9 +13,10 @@ import torch
 from cflenv.common.names import unknown
 from cflenv.envs.batched import BatchedEnv
 from cflenv.experiments.timing.limits import Machine
+from cflenv.experiments.timing.memory import memory
 from cflenv.experiments.timing.peers import against_peers, peer_process
 from cflenv.experiments.timing.steppers import ADAPTERS, crowd, stepper
-from cflenv.experiments.timing.stopwatch import Row, Side, Stopwatch, side, threads
+from cflenv.experiments.timing.stopwatch import Row, Side, Stopwatch, python, side, threads
 from cflenv.scenario import Scenario, load_scenario
 
 _FAMILIES = ("learner", "aggregation", "attack", "privacy", "clock")
@@ -92,18 +91,6 @@ def scale(watch: Stopwatch) -> Iterator[Row]:
         times[1000] / times[100],
         "≤ 12",
     )
-    (added, peak), (fewer_added, _) = _memory_mb(1000), _memory_mb(100)
-    note = f"{added:.0f} MB against {fewer_added:.0f} MB; {peak:.0f} MB in all"
-    yield Row(
-        "scale",
-        "1,000 devices, added memory",
-        times[1000],
-        "100 devices",
-        None,
-        added / fewer_added,
-        "≤ 12",
-        note,
-    )
 
     step = stepper("small", 32)
     two_ms, one_ms = watch.race(_on_threads(2, step), step)
@@ -156,7 +143,7 @@ def start_up(watch: Stopwatch) -> Iterator[Row]:
             "import cflenv; e = cflenv.batched_env(); e.reset(); e.step([[[1] * 6] * 8])",
         ],
     }
-    torch_ms, *times = watch.race(*(side(partial(_python, *each)) for each in commands.values()))
+    torch_ms, *times = watch.race(*(side(partial(python, *each)) for each in commands.values()))
     for work, ms in zip(list(commands)[1:], times, strict=True):
         yield Row(
             "start_up",
@@ -170,7 +157,7 @@ def start_up(watch: Stopwatch) -> Iterator[Row]:
 
 
 GROUPS: dict[str, Callable[[Stopwatch], Iterator[Row]]] = {
-    each.__name__: each for each in (limit, scale, training, adapters, start_up, parts)
+    each.__name__: each for each in (limit, scale, memory, training, adapters, start_up, parts)
 }
 
 
@@ -215,29 +202,3 @@ def _on_threads(count: int, work: Side) -> Side:
             return work(seconds)
 
     return timed
-
-
-def _python(*arguments: str) -> str:
-    return subprocess.run(
-        [sys.executable, *arguments], check=True, capture_output=True, text=True
-    ).stdout
-
-
-def _memory_mb(num_devices: int) -> list[float]:
-    """In a new process: what the devices add to the memory that 12 take, and the whole."""
-    code = f"from {__name__} import print_memory_mb; print_memory_mb({num_devices})"
-    return [float(number) for number in _python("-c", code).split()]
-
-
-def print_memory_mb(num_devices: int) -> None:
-    import psutil
-
-    sizes = []
-    for size in (12, num_devices):
-        step = stepper(crowd(size), 1)
-        resident = []
-        for _ in range(30):
-            step(0)
-            resident.append(psutil.Process().memory_info().rss / 1e6)
-        sizes.append(max(resident))
-    print(sizes[1] - sizes[0], sizes[1])
