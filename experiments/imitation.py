@@ -15,6 +15,8 @@ NUM_EPISODES = 5
 _STEPS_PER_ROUND, _BATCH_SIZE, _LEARNING_RATE = 4, 256, 6e-3
 # A pupil that is never quite sure goes on exploring under PPO.
 _DOUBT = 0.03
+# With the noise on its scores that a new policy has, a pupil would be poisoned in most episodes.
+_LOG_STD = -1.2
 
 Lessons = dict[str, Tensor]
 """Observations ``[rows, ...]``, and under ``"asked"`` what the teacher chose."""
@@ -30,6 +32,7 @@ def imitate(
     after its own mistakes. A teacher that knows the attackers thus teaches how to spot them.
     """
     env = BatchedEnv(_as_seen_by(teacher, scenario), num_networks)
+    policy.log_std.data.fill_(_LOG_STD)
     optimizer = torch.optim.Adam(policy.parameters(), _LEARNING_RATE, foreach=True)
     num_steps, rounds = _STEPS_PER_ROUND * scenario.num_rounds, []
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, NUM_EPISODES * num_steps)

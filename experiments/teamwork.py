@@ -10,12 +10,7 @@ from cflenv.envs.conversion import Arrays, to_rows
 from cflenv.envs.sb3 import CFLVecEnv
 
 NUM_TWINS = 2
-TEAM_SETTINGS: dict[str, Any] = {
-    "learning_rate": 1e-3,
-    "gamma": 0.95,
-    "gae_lambda": 0.6,
-    "ent_coef": 0.02,
-}
+TEAM_SETTINGS: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.95, "gae_lambda": 0.6}
 """What differs from ``PPO_SETTINGS``. The steps are short enough to keep what a teacher taught."""
 
 

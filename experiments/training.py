@@ -27,6 +27,9 @@ from cflenv.policies.gnn import PPO_SETTINGS, GNNPolicy
 from cflenv.policies.players import as_player
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
+# A policy that says yes or no would otherwise soon be too sure to explore.
+_REQUEST_SETTINGS = {"ent_coef": 0.02}
+
 
 def train(
     scenario: ScenarioLike,
@@ -71,7 +74,8 @@ def train(
     scenario, out = load_scenario(scenario), Path(out)
     if within_budget and scenario.links.kind != "threshold":
         raise ValueError('a policy can stay within its budget only if links.kind = "threshold"')
-    settings = PPO_SETTINGS | (TEAM_SETTINGS if team else {}) | dict(ppo_settings or {})
+    settings = PPO_SETTINGS | (TEAM_SETTINGS if team else {})
+    settings |= (_REQUEST_SETTINGS if within_budget else {}) | dict(ppo_settings or {})
     recipe: Recipe = {
         "scenario": scenario.to_dict(),
         "steps": steps,

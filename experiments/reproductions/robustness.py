@@ -1,6 +1,5 @@
 """Every aggregation rule against every attack, on the wireless network with forged losses."""
 
-import time
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
@@ -9,20 +8,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cflenv.aggregation import Rule
 from cflenv.experiments.output import save_figure, save_json, save_table
 from cflenv.experiments.reproductions.robustness_matches import (
     ATTACKS,
     GRIDS,
-    POLICY,
     TUNING_ATTACKS,
     Arena,
     Table,
     learns_alone,
 )
-from cflenv.experiments.rollout import play
 from cflenv.experiments.statistics import bootstrap_interval
-from cflenv.scenario import load_scenario
 
 _ADAPTIVE = ["adaptive ipm", "adaptive alie"]
 
@@ -51,8 +46,6 @@ def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
     fresh = Arena(cache, range(10, 10 + 4 * num_seeds), short)
     verdict = _verdict(_accuracy(matches), rules, fresh)
     save_table(verdict, out / "verdict.csv")
-    kinds = [name for name in grids if name != "alone"]
-    save_table(step_costs(kinds, num_rounds=2 if quick else 15), out / "costs.csv")
     return verdict
 
 
@@ -127,26 +120,6 @@ def _controls(matches: pd.DataFrame, arena: Arena) -> pd.DataFrame:
     lost = accuracy.loc["mean", "non_finite"] - unchecked.mean()
     controls.loc["non_finite"] = ["mean, without discard_malformed", lost]
     return controls.reset_index()
-
-
-def step_costs(kinds: Sequence[str], num_rounds: int) -> pd.DataFrame:
-    """The median CPU time of a step of 16 networks, with the rules taking turns round by round.
-
-    Rules that could fall back use a lower b instead, so that they always work.
-    """
-    episodes = {}
-    for kind in kinds:
-        eager = {"too_few": "lower_b"} if "too_few" in Rule.kinds[kind].model_fields else {}
-        overrides = {"aggregation": {"kind": kind, **eager}, "num_rounds": num_rounds}
-        episodes[kind] = play(POLICY, load_scenario("small", overrides), range(16))
-    rows = []
-    for _, (kind, episode) in product(range(num_rounds), episodes.items()):
-        began = time.process_time()
-        next(episode)
-        rows.append((kind, 1000 * (time.process_time() - began)))
-    times = pd.DataFrame(rows, columns=["rule", "step_ms"])
-    step_ms = times.groupby("rule", sort=False)["step_ms"].median()
-    return step_ms.to_frame().assign(times_mean=step_ms / step_ms["mean"]).reset_index()
 
 
 def _heat_map(accuracy: pd.DataFrame, rules: dict[str, Table], title: str) -> Figure:

@@ -27,15 +27,16 @@ def parts(watch: Stopwatch) -> Iterator[Row]:
     for num_networks in (1, 32):
         default = stepper("small", num_networks)
         for family in _FAMILIES:
-            for kind in sorted(getattr(Scenario(), family).kinds):
+            for kind, part in sorted(getattr(Scenario(), family).kinds.items()):
                 work = f"{family}.kind = {kind}, {num_networks} networks"
                 # A real attack takes seconds a link, however the links are batched.
                 if kind == "dlg" and num_networks > 1:
                     continue
+                # A rule that falls back would have no work to do.
+                eager = {"too_few": "lower_b"} if "too_few" in part.model_fields else {}
                 try:
-                    changed = stepper(
-                        load_scenario("small", {f"{family}.kind": kind}), num_networks
-                    )
+                    scenario = load_scenario("small", {family: {"kind": kind, **eager}})
+                    changed = stepper(scenario, num_networks)
                 except ValueError:
                     continue  # It does not apply to `small`, or needs settings.
                 ms, default_ms = watch.race(changed, default)
