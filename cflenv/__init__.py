@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from cflenv.scenario import ScenarioError as ScenarioError
     from cflenv.scenario import load_scenario as load_scenario
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Attack": "attacks",
