@@ -80,7 +80,8 @@ class Remembering(Baseline):
             good = observations["verdict"] * (observations["distance"] < self.max_distance)
             merit = self.merit(observations, *record.update(observations, good, self.discount))
             merit = merit + self.gain_weight * observations["gain"]
-            suspect = self.suspects(observations, env)
+            # Where a device must ask some suspects, those with the lowest loss are the safest.
+            suspect = self.suspects(observations, env) * (1 + observations["usual_loss"])
             # A request that cannot be answered is harmless, so it ranks above a suspect.
             merit = np.where(
                 observations["mutual"] > 0, merit + 2 * _REFUSED * suspect, _REFUSED / 2
