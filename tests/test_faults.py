@@ -116,17 +116,18 @@ def test_a_full_disk_leaves_both_files_of_a_checkpoint_as_they_were(checkpoint):
         (1, {"curve": "["}, "damaged"),
     ],
 )
-def test_a_bad_progress_file_is_named_and_spares_the_policy(tmp_path, factor, notes, cause):
-    train(tiny(), tmp_path, steps=1, num_networks=1)
-    path = tmp_path / "progress.safetensors"
+def test_a_bad_progress_file_is_named_and_spares_the_policy(here, factor, notes, cause):
+    run = here / "run"
+    train(tiny(), run, steps=1, num_networks=1)
+    path = run / "progress.safetensors"
     with safe_open(path, "pt") as file:
         notes = file.metadata() | notes
     weights = {name: factor * each for name, each in load(path.read_bytes()).items()}
     path.write_bytes(save(weights, notes))
-    before = contents(tmp_path)
+    before = contents(run)
     with pytest.raises(ValueError, match=f"progress.safetensors.*{cause}"):
-        train(tiny(), tmp_path, steps=1, num_networks=1)
-    assert contents(tmp_path) == before
+        train(tiny(), run, steps=1, num_networks=1)
+    assert contents(run) == before
 
 
 def test_endless_seeds_are_refused():

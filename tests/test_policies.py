@@ -139,9 +139,18 @@ def test_a_ranking_baseline_asks_its_best_mutual_neighbors(kind, merit):
 def test_the_shipped_policy_runs_on_its_scenario(name):
     scenario = cflenv.load_scenario(name, {"num_rounds": 2})
     folder = pretrained_folder(scenario)
-    assert folder.name == ("small" if name == "city" else name)
+    assert folder.name == ("vehicular" if name == "city" else name)
     assert sum(file.stat().st_size for file in folder.iterdir()) < 1e6
     assert evaluate("pretrained", scenario, [0])["return"][0] < 0
+
+
+def test_a_device_that_must_ask_a_suspect_asks_the_one_of_lowest_loss():
+    env = cflenv.sb3_env(tiny({"links.kind": "top_half"}))
+    seen = env.reset()
+    usual = np.tile(np.float32([1.0, 0.1, 0.9, 0.7, 0.1, 0.8]), (8, 1))
+    seen |= {"usual_loss": usual, "mutual": usual * 0 + 1, "loss": seen["loss"] * 0}
+    scores = Baseline.build({"kind": "trust"}).begin(env.batched)(seen)
+    assert (np.sort(np.argsort(-scores)[:, :3]) == [1, 3, 4]).all()
 
 
 @pytest.mark.parametrize("kind", ["trust", "bandit"])
