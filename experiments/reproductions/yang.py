@@ -10,7 +10,7 @@ from cflenv.experiments.evaluation import evaluate_rounds
 from cflenv.experiments.output import save_figure, save_table
 from cflenv.experiments.statistics import paired_gaps
 from cflenv.experiments.training import train
-from cflenv.policies.shipped import tuned_baseline
+from cflenv.policies.baselines.simple import Clustered
 from cflenv.scenario import load_scenario
 
 CLAIMED_GAIN = 0.15
@@ -22,6 +22,7 @@ CLUSTERED: dict[str, dict[str, Any]] = {
     "heads screen, may be Byzantine": {"members_screen": False},
     "nobody screens": {"screen": "mean"},
 }
+_TIGHTENING = 2.0  # tuned on `paper`
 _FULL = {"data.source": "mnist", "partition.samples_per_device": 4990}
 _QUICK = {"num_rounds": 2, "data.downsample": 4, "model.hidden": [4]}
 
@@ -30,10 +31,9 @@ def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
     """One policy meets both readings of the attacker, whose reported losses are alike."""
     scenario = load_scenario("paper", {"reward.loss_on": "local", **(_QUICK if quick else _FULL)})
     train(scenario, out / "policy", steps=1 if quick else 300_000, num_networks=8, layer="gcn")
-    clustered = tuned_baseline("clustered", scenario)
     policies = {
         OURS: out / "policy",
-        **{name: clustered.model_copy(update=rest) for name, rest in CLUSTERED.items()},
+        **{name: Clustered(tightening=_TIGHTENING, **rest) for name, rest in CLUSTERED.items()},
     }
     rounds = pd.concat(
         evaluate_rounds(
