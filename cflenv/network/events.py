@@ -12,7 +12,6 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cflenv.common.primitives import joined
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import take
 from cflenv.common.types import Inbox
@@ -79,7 +78,7 @@ class Event(Clock):
         wait_s = torch.cat([delay_s, mail.due_s.clamp(min=0)], -1)
         start_s = dispatch.ready_s.maximum(mail.radio_free_s)
         arrived, due_s = _play(sender, wait_s, start_s, num_slots, close_s)
-        pool = joined(dispatch.pool, mail.pools)
+        pool = torch.cat([dispatch.pool, mail.pools], 1)
         inbox = self._pack(pool, sender, arrived & dispatch.listening[..., None], num_slots)
 
         time_left_s = (expiry_s - start_s).clamp(min=0)[..., None]
