@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cflenv.common.primitives import look_up
+from cflenv.common.primitives import joined, look_up
 from cflenv.common.quantile import to_normal
 from cflenv.learning import gaussian
 from cflenv.learning.models import FactoredGradient
@@ -72,6 +72,13 @@ def test_a_new_mean_keeps_the_precision(num_messages, num_means):
     changed = gaussian.with_mean(message, mean)
     expected = torch.broadcast_tensors(mean, message[..., 5:])
     torch.testing.assert_close([gaussian.mean(changed), changed[..., 5:]], list(expected))
+
+
+@pytest.mark.parametrize("length", [4, 11])
+def test_messages_of_the_wrong_length_never_reach_a_kernel(length):
+    for function in (joined, gaussian.with_mean):
+        with pytest.raises(RuntimeError, match="must match"):
+            function(torch.ones(2, 3, 10), torch.ones(2, 3, length))
 
 
 @pytest.mark.parametrize("differentiable", [False, True])

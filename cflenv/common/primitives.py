@@ -18,7 +18,9 @@ from cflenv.common.types import Inbox
 
 def joined(first: Tensor, second: Tensor) -> Tensor:
     """``torch.cat`` along the devices."""
-    if not compilable(first, second):
+    # A kernel checks no bounds, and a user's attack may return anything.
+    alike = first.shape[::2] == second.shape[::2] and first.dtype == second.dtype
+    if not (alike and second.dim() == 3 and compilable(first, second)):
         return torch.cat([first, second], 1)
     shape = len(first), first.shape[1] + second.shape[1], first.shape[2]
     return filled(_joined, shape, *arrays(first, second), effort=2)

@@ -95,8 +95,8 @@ def _well_formed(span: Span, messages: Any, sound: Any) -> None:
 def with_mean(message: Tensor, new_mean: Tensor) -> Tensor:
     """The messages' precisions around other means. Their leading axes broadcast."""
     leading = new_mean.shape[:-1]
-    shared = message.shape[:-1] in (leading, (*leading[:-1], 1))
-    if shared and message.dtype == new_mean.dtype and compilable(message, new_mean):
+    fits = _half(message) in (new_mean.shape, (*leading[:-1], 1, new_mean.shape[-1]))
+    if fits and message.dtype == new_mean.dtype and compilable(message, new_mean):
         means = new_mean.contiguous().numpy().reshape(-1, new_mean.shape[-1])
         return filled(_with_mean, (*leading, message.shape[-1]), _rows(message), means)
     gained = message.chunk(2, -1)[1]
