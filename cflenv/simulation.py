@@ -193,7 +193,7 @@ class Simulation:
             usual_loss=state.reports.usual_loss,
             own_loss=state.own_loss,
             gain=gain,
-            budget_share=self.air.budget_share(gain, max(network.num_neighbors // 2, 1)),
+            budget_share=self.air.budget_share(gain, network.num_top_half),
             charge=state.attendance.charge,
             notebook=state.notebook,
             round=state.random.round,

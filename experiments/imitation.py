@@ -62,12 +62,13 @@ def _play(
     env: BatchedEnv, seed: int | None, teacher: Player, pupil: GNNPolicy | None
 ) -> list[Lessons]:
     advise, observations, rounds = teacher.begin(env), env.reset(seed), []
-    k = env.scenario.network.num_neighbors
+    network, top_half = env.scenario.network, env.scenario.links.kind == "top_half"
+    shape = env.num_networks * env.num_honest, network.num_neighbors
     for _ in range(env.scenario.num_rounds):
-        scores = as_scores(advise(to_rows(observations)), (env.num_networks * env.num_honest, k))
+        scores = as_scores(advise(to_rows(observations)), shape)
         seen = {key: value.flatten(0, 1) for key, value in observations.items()}
-        top_half = env.scenario.links.kind == "top_half"
-        rounds.append(seen | {"asked": rank(-scores) < max(k // 2, 1) if top_half else scores > 0})
+        asked = rank(-scores) < network.num_top_half if top_half else scores > 0
+        rounds.append(seen | {"asked": asked})
         if pupil:
             scores = pupil.get_distribution(seen).sample()
         observations = env.step(scores.unflatten(0, (env.num_networks, -1))).observations

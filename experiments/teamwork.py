@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.buffers import DictRolloutBuffer
 from torch import Tensor
 
-from cflenv.envs.conversion import Arrays, to_rows
+from cflenv.envs.batched import Seeds
 from cflenv.envs.sb3 import CFLVecEnv
 
 NUM_TWINS = 2
@@ -17,11 +17,9 @@ TEAM_SETTINGS: dict[str, Any] = {"learning_rate": 1e-3, "gamma": 0.95, "gae_lamb
 class TwinEnv(CFLVecEnv):
     """Networks come in pairs, which play the same episode with actions of their own."""
 
-    def reset(self) -> Arrays:
-        first, networks = self._seeds[0], range(self.batched.num_networks)
-        self._reset_seeds()
-        seeds = None if first is None else [first + network // NUM_TWINS for network in networks]
-        return to_rows(self.batched.reset(seeds))
+    def _network_seeds(self, seed: int | None) -> Seeds:
+        networks = range(self.batched.num_networks)
+        return None if seed is None else [seed + network // NUM_TWINS for network in networks]
 
 
 class TeamBuffer(DictRolloutBuffer):

@@ -21,7 +21,7 @@ from cflenv.experiments.imitation import imitate
 from cflenv.experiments.output import claim, save_figure, save_table, versions
 from cflenv.experiments.progress import PROGRESS_NAME, Curve, Progress, Recipe
 from cflenv.experiments.teamwork import NUM_TWINS, TEAM_SETTINGS, TeamBuffer, TwinEnv
-from cflenv.policies.budget import cost_factors
+from cflenv.policies.budget import factors_for_payload
 from cflenv.policies.checkpoints import save_policy
 from cflenv.policies.gnn import PPO_SETTINGS, GNNPolicy
 from cflenv.policies.players import as_player
@@ -126,10 +126,11 @@ def train(
 
 def _model(env: CFLVecEnv, recipe: Recipe, progress: Progress | None) -> tuple[PPO, GNNPolicy]:
     offered = list(env.batched.observation_space)
+    factors = factors_for_payload(env.batched.scenario, env.batched.simulation.payload_bits)
     network = {
         "layer": recipe["layer"],
         "observations": progress.keys_among(offered) if progress else offered,
-        "cost_factors": cost_factors(env.batched.scenario) if recipe["within_budget"] else None,
+        "cost_factors": factors if recipe["within_budget"] else None,
     }
     settings = dict(recipe["ppo_settings"])
     if recipe["team"]:

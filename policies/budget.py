@@ -10,10 +10,16 @@ from cflenv.scenario import Scenario
 
 def cost_factors(scenario: Scenario) -> list[float]:
     """A link's power among 1, 2, ... k links, relative to the one that ``power`` observes."""
-    k, radio = scenario.network.num_neighbors, scenario.radio
-    bits = payload_bits(Devices(scenario, torch.device("cpu")).num_values, radio.bits_per_value)
-    needed_w = radio.least_power_w(bits, torch.arange(1.0, k + 1).double(), torch.ones(()))
-    return (needed_w / needed_w[max(k // 2, 1) - 1]).tolist()
+    num_values = Devices(scenario, torch.device("cpu")).num_values
+    return factors_for_payload(scenario, payload_bits(num_values, scenario.radio.bits_per_value))
+
+
+def factors_for_payload(scenario: Scenario, bits: int) -> list[float]:
+    """:func:`cost_factors` where the payload is known, so that the data need not be loaded."""
+    network = scenario.network
+    num_links = torch.arange(1.0, network.num_neighbors + 1).double()
+    needed_w = scenario.radio.least_power_w(bits, num_links, torch.ones(()))
+    return (needed_w / needed_w[network.num_top_half - 1]).tolist()
 
 
 def affordable(merit: Tensor, wanted: Tensor, power: Tensor, factors: list[float]) -> Tensor:

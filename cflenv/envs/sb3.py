@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
-from cflenv.envs.batched import as_scores
+from cflenv.envs.batched import Seeds, as_scores
 from cflenv.envs.conversion import Arrays, device_infos, one_row, to_rows
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
 from cflenv.scenario import ScenarioLike
@@ -35,7 +35,7 @@ class CFLVecEnv(VecEnv):
         self.metadata = dict(RENDER_METADATA)
 
     def reset(self) -> Arrays:
-        observations = self.batched.reset(self._seeds[0])
+        observations = self.batched.reset(self._network_seeds(self._seeds[0]))
         self._reset_seeds()
         self._reset_options()
         return to_rows(observations)
@@ -83,6 +83,9 @@ class CFLVecEnv(VecEnv):
         indices: VecEnvIndices = None,
     ) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
+
+    def _network_seeds(self, seed: int | None) -> Seeds:
+        return seed
 
     def _holder(self, attr_name: str) -> object:
         return self if hasattr(self, attr_name) else self.batched

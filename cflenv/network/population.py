@@ -41,5 +41,10 @@ class Network(Settings):
         return self.num_honest + self.num_byzantine
 
     @property
+    def num_top_half(self) -> int:
+        """⌊k/2⌋ and at least 1: the links that ``top_half`` asks for, and ``power`` assumes."""
+        return max(self.num_neighbors // 2, 1)
+
+    @property
     def curious_rows(self) -> int:
         return -(-self.num_honest // 4) if self.num_curious is None else self.num_curious

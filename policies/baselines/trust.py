@@ -18,7 +18,7 @@ from cflenv.policies.baselines.baseline import (
     scores_from_merit,
     with_full_observations,
 )
-from cflenv.policies.budget import affordable, cost_factors
+from cflenv.policies.budget import affordable, factors_for_payload
 from cflenv.scenario import Scenario
 
 _REFUSED = -1e6
@@ -74,7 +74,8 @@ class Remembering(Baseline):
 
     def begin(self, env: BatchedEnv) -> Act:
         record = Record(env)
-        factors = [each / self.budget for each in cost_factors(env.scenario)[: self.num_links]]
+        costs = factors_for_payload(env.scenario, env.simulation.payload_bits)
+        factors = [each / self.budget for each in costs[: self.num_links]]
 
         def act(observations: Arrays) -> np.ndarray:
             good = observations["verdict"] * (observations["distance"] < self.max_distance)
