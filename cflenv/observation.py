@@ -5,62 +5,43 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from gymnasium import spaces
-from pydantic import PositiveFloat
 from torch import Tensor
 
-from cflenv.common.memory import Notebook
+from cflenv.common.bounds import (
+    Positive,
+)
+from cflenv.common.losses import MAX_LOSS, capped
+from cflenv.common.neighbor_table import NeighborTable
 from cflenv.common.settings import Part
 from cflenv.common.tensors import take
-from cflenv.network.graph import Peers
+from cflenv.network.graph import Peers, own_rows
 from cflenv.network.two_hop import two_hop_graph
 
 MAX_OFFSET = 4.0
-MAX_LOSS = 5.0
 MAX_ID = 10_000
 AGE_HALF_ROUNDS = 10
 FAMILIAR_MESSAGES = 5
 NEWEST_REPORT_SHARE = 0.2
-
-
-@dataclass(frozen=True)
-class Reports:
-    """The running mean of the loss that each of an honest device's k neighbors has reported.
-
-    A neighbor that leaves the k nearest is forgotten. Fields are ``[networks, honest, k]``.
-    """
-
-    neighbor: Tensor
-    usual_loss: Tensor  # as it is observed
-
-    @classmethod
-    def first(cls, neighbors: Peers, reported_loss: Tensor, num_honest: int) -> "Reports":
-        neighbor = neighbors.device[:, :num_honest]
-        return cls(neighbor, take(scaled_loss(reported_loss), neighbor))
-
-    def then(self, neighbors: Peers, reported_loss: Tensor) -> "Reports":
-        latest = Reports.first(neighbors, reported_loss, self.neighbor.shape[1])
-        stayed, slot = (latest.neighbor[..., None] == self.neighbor[:, :, None]).max(-1)
-        before = self.usual_loss.gather(-1, slot)
-        latest.usual_loss.lerp_(before, stayed * (1 - NEWEST_REPORT_SHARE))
-        return latest
+# The observed `power` spans this many orders of magnitude on each side of p_max.
+POWER_DECADES = 4
 
 
 @dataclass(frozen=True)
 class Surroundings:
     """The raw material of observations. Tensors cover all devices unless they say otherwise."""
 
-    num_honest: int
+    num_agents: int
     neighbors: Peers
     device_id: Tensor  # [networks, devices]
     position_m: Tensor  # [networks, devices, 2]
     present: Tensor  # [networks, devices], who takes part in this round
     reported_loss: Tensor  # [networks, devices]
-    usual_loss: Tensor  # [networks, honest, k], from :class:`Reports`
-    own_loss: Tensor  # [networks, honest], what the last reward was taken on
-    gain: Tensor  # [networks, honest, k], as the device estimates it
-    budget_share: Tensor  # [networks, honest, k], of p_max, for one of ⌊k/2⌋ links
-    charge: Tensor  # [networks, honest], the share of the battery that is left
-    notebook: Notebook
+    usual_loss: Tensor  # [networks, agents, k], from :func:`note_reports`
+    own_loss: Tensor  # [networks, agents], what the last reward was taken on
+    gain: Tensor  # [networks, agents, k], as the device estimates it
+    budget_share: Tensor  # [networks, agents, k], of p_max, for one of ⌊k/2⌋ links
+    charge: Tensor  # [networks, agents], the share of the battery that is left
+    neighbor_table: NeighborTable
     round: Tensor  # [networks]
     num_rounds: int
 
@@ -72,7 +53,7 @@ class Observation(Part):
     follow, each once. Padding is 0, except in ``neighbor_id``.
     """
 
-    position_scale_m: PositiveFloat = 1000.0
+    position_scale_m: Positive = 1000.0
     """The distance that is observed as 1."""
 
     def space(self, k: int) -> dict[str, spaces.Box]:
@@ -87,18 +68,18 @@ class Observation(Part):
         }
 
     def __call__(self, near: Surroundings) -> dict[str, Tensor]:
-        honest = slice(near.num_honest)
-        device, mask, adjacency = two_hop_graph(near.neighbors, near.present[:, honest])
-        offset_m = take(near.position_m, device) - near.position_m[:, honest, None]
-        neighbor_id = take(near.device_id, near.neighbors.device[:, honest])
+        agents = slice(near.num_agents)
+        device, mask, adjacency = two_hop_graph(near.neighbors, near.present[:, agents])
+        offset_m = take(near.position_m, device) - near.position_m[:, agents, None]
+        neighbor_id = take(near.device_id, near.neighbors.device[:, agents])
         return {
             # Padding points at the device itself, so its offset is 0.
             "position": offset_m.div_(self.position_scale_m).clamp_(-MAX_OFFSET, MAX_OFFSET),
             "loss": take(scaled_loss(near.reported_loss), device) * mask,
             "mask": mask,
             "adjacency": adjacency,
-            "mutual": near.neighbors.mutual[:, honest].float(),
-            "neighbor_id": torch.where(near.neighbors.exists[:, honest], neighbor_id, -1),
+            "mutual": near.neighbors.mutual[:, agents].float(),
+            "neighbor_id": torch.where(near.neighbors.exists[:, agents], neighbor_id, -1),
         }
 
 
@@ -127,13 +108,13 @@ class Full(Observation):
         }
 
     def __call__(self, near: Surroundings) -> dict[str, Tensor]:
-        honest = slice(near.num_honest)
-        notes = near.notebook.read(near.neighbors.device[:, honest])
+        agents = slice(near.num_agents)
+        notes = near.neighbor_table.read(near.neighbors.device[:, agents])
         round = near.round[:, None, None]
         missed_rounds = round - 1 - notes["heard_round"]
         per_link = {
             "gain": near.gain.log10().add_(6).div_(6).clamp_(-1, 1),
-            "power": near.budget_share.log10().div_(4).clamp_(-1, 1),
+            "power": scaled_power(near.budget_share),
             "usual_loss": near.usual_loss,
             "linked": (missed_rounds == 0).float(),
             "recency": AGE_HALF_ROUNDS / (missed_rounds + AGE_HALF_ROUNDS),
@@ -143,18 +124,43 @@ class Full(Observation):
             "familiarity": notes["num_messages"] / (notes["num_messages"] + FAMILIAR_MESSAGES),
             "age": notes["age"] / (notes["age"] + 1),
         }
-        known = torch.where(near.neighbors.exists[:, honest], torch.stack([*per_link.values()]), 0)
+        known = torch.where(near.neighbors.exists[:, agents], torch.stack([*per_link.values()]), 0)
         return {
             **super().__call__(near),
             **dict(zip(per_link, known, strict=True)),
             "own_loss": scaled_loss(near.own_loss)[..., None],
             "battery": near.charge[..., None].clone(),
-            "progress": (round / near.num_rounds).repeat(1, near.num_honest, 1),
+            "progress": (round / near.num_rounds).repeat(1, near.num_agents, 1),
         }
 
 
 def scaled_loss(loss: Tensor) -> Tensor:
-    return (loss / MAX_LOSS).nan_to_num_(1).clamp_(0, 1)
+    return capped(loss).div_(MAX_LOSS)
+
+
+def scaled_power(budget_share: Tensor) -> Tensor:
+    return budget_share.log10().div_(POWER_DECADES).clamp_(-1, 1)
+
+
+def unscaled_power(power: Tensor) -> Tensor:
+    """The share of p_max that an observed ``power`` stands for."""
+    return 10 ** (POWER_DECADES * power)
+
+
+def note_reports(
+    reports: NeighborTable, neighbor: Tensor, loss: Tensor, round: Tensor
+) -> tuple[NeighborTable, Tensor]:
+    """Adds each ``neighbor``'s reported ``loss`` to its running mean, and gives those means too.
+
+    A neighbor that has left the k nearest starts anew.
+    """
+    notes, round = reports.read(neighbor), round[:, None, None]
+    stayed = notes["heard_round"] == round - 1
+    usual = take(scaled_loss(loss), neighbor).lerp_(
+        notes["usual_loss"], stayed * (1 - NEWEST_REPORT_SHARE)
+    )
+    heard = neighbor != own_rows(neighbor)
+    return reports.write(neighbor, heard, {"heard_round": round, "usual_loss": usual}), usual
 
 
 def box(low: float, high: float, *shape: int) -> spaces.Box:

@@ -4,10 +4,15 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from cflenv.common.settings import Fraction, Part
+from cflenv.common.bounds import (
+    Fraction,
+    NonNegative,
+    Positive,
+)
+from cflenv.common.losses import MAX_LOSS, capped
+from cflenv.common.settings import Part
 
 
 @dataclass(frozen=True)
@@ -34,22 +39,22 @@ class Reward(Part):
 class Yang(Reward):
     """Yang's eq. 19, with every term bounded, and an optional energy term."""
 
-    max_loss: PositiveFloat = 5.0
+    max_loss: Positive = MAX_LOSS
     """Bound on the loss term. A bound near ln 10 would make poisoning look like isolation."""
-    delay_weight: NonNegativeFloat = 0.5
+    delay_weight: NonNegative = 0.5
     """λ, per dropped link, or per link that is late by Γ or more."""
-    privacy_weight: NonNegativeFloat = 1.0
+    privacy_weight: NonNegative = 1.0
     """ϱ, per unit of leakage past ``max_leakage``."""
     max_leakage: Fraction = 0.5
     """Sets τ* = (1 − max_leakage) · τ_blind."""
-    power_weight: NonNegativeFloat = 0.5
+    power_weight: NonNegative = 0.5
     """ξ, for power past p_max, in units of p_max and up to 1."""
-    energy_weight: NonNegativeFloat = 0.0
+    energy_weight: NonNegative = 0.0
     """For energy, in units of p_max · Γ and up to 2."""
 
     def __call__(self, costs: Costs) -> dict[str, Tensor]:
         terms = {
-            "loss": -costs.loss.nan_to_num(self.max_loss).clamp(0, self.max_loss),
+            "loss": -capped(costs.loss, self.max_loss),
             "delay": -self.delay_weight * costs.lateness,
             "power": -self.power_weight * (costs.power - 1).clamp(0, 1),
             "energy": -self.energy_weight * costs.energy.clamp(max=2),

@@ -29,7 +29,6 @@ from cflenv.learning.learners import Bayes, Learner
 from cflenv.learning.models import Mlp, Model
 from cflenv.learning.partitions import Dirichlet, Partition
 from cflenv.learning.task import Data
-from cflenv.limits import check_limits
 from cflenv.network.channel import Channel, Rayleigh
 from cflenv.network.clock import Clock, Rounds
 from cflenv.network.links import Links, Threshold
@@ -89,9 +88,13 @@ class Scenario(Settings):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        check_limits(self)
         self.links.check(self.network)
         return self
+
+    @property
+    def num_agents(self) -> int:
+        """How many devices a policy drives. Results count the honest ones."""
+        return self.network.num_honest
 
     def override(self, overrides: Mapping[str, Any]) -> "Scenario":
         """A copy with other values, keyed like ``"attack.kind"``. A whole part may be given too.

@@ -1,4 +1,7 @@
-"""PPO for the return of the whole network, with the luck of the episode taken out."""
+"""PPO for the return of the whole network, with the luck of the episode taken out.
+
+The zip files that SB3 saves of such a model name this module, so it cannot move.
+"""
 
 from typing import Any
 

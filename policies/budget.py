@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from cflenv.devices import Devices
 from cflenv.network.quantization import payload_bits
+from cflenv.observation import unscaled_power
 from cflenv.scenario import Scenario
+from cflenv.simulation.devices import Devices
 
 
 def cost_factors(scenario: Scenario) -> list[float]:
@@ -32,7 +33,7 @@ def affordable(merit: Tensor, wanted: Tensor, power: Tensor, factors: list[float
         factors: From :func:`cost_factors`. No more links are chosen than it has entries.
     """
     order = merit.argsort(dim=-1, descending=True, stable=True)
-    shares = torch.where(wanted, 10 ** (4 * power), torch.inf).gather(-1, order)
+    shares = torch.where(wanted, unscaled_power(power), torch.inf).gather(-1, order)
     next_factor = shares.new_tensor([*factors, torch.inf])
     spent, count, chosen = torch.zeros_like(shares[:, 0]), torch.zeros_like(order[:, 0]), []
     for share in shares.unbind(-1):

@@ -13,9 +13,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from cflenv.action import action_space
 from cflenv.common.files import check_format_version, read_limited, write_together
 from cflenv.common.settings import explain
-from cflenv.observation import box
 from cflenv.policies.budget import cost_factors
 from cflenv.policies.gnn import GNNPolicy
 from cflenv.policies.graph_network import Layer
@@ -83,7 +83,7 @@ def load_policy(path: str | os.PathLike[str], scenario: ScenarioLike = "small") 
     with torch.random.fork_rng(devices=[]):
         policy = GNNPolicy(
             space,
-            box(-1, 1, k),
+            action_space(k),
             lambda _: 0.0,
             description.layer,
             description.width,

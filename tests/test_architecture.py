@@ -1,4 +1,5 @@
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -6,40 +7,80 @@ import pytest
 import cflenv
 
 PACKAGE = Path(cflenv.__file__).parent
-PARTS = {"aggregation", "attacks", "learning", "network", "privacy"}
+# Lowest first. A name may import those of lower layers, and none of its own.
+LAYERS = {
+    "": [
+        {"kernels"},
+        {"common"},
+        {"traces"},
+        {"aggregation", "attacks", "learning", "network", "privacy"},
+        {"action", "observation", "reward"},
+        {"presets"},
+        {"scenario"},
+        {"simulation"},
+        {"envs"},
+        {"policies"},
+        {"experiments"},
+    ],
+    "simulation": [
+        {"devices", "metrics"},
+        {"footprint", "local_data", "protocol"},
+        {"adversary", "receivers"},
+        {"state"},
+        {"round"},
+    ],
+}
 
 
-def layer(name):
-    """Modules at the top of the package, which join the parts, lie between them and ``envs``."""
-    return (
-        1
-        if name in PARTS
-        else {"common": 0, "envs": 3, "policies": 4, "experiments": 5}.get(name, 2)
-    )
+def sources():
+    # glob does not follow the links to policies and experiments.
+    folders = [each for each in PACKAGE.iterdir() if each.is_dir()]
+    paths = [*PACKAGE.glob("*.py"), *(path for each in folders for path in each.rglob("*.py"))]
+    return {
+        ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in paths
+    }
 
 
-def imported_names(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.ImportFrom):
-            modules = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (module.split(".")[1] for module in modules if module.startswith("cflenv."))
+SOURCES = sources()
 
 
-@pytest.mark.parametrize(
-    "name", sorted({each.stem for each in PACKAGE.glob("[a-z]*")} - {"py", "presets"})
-)
-def test_imports_run_one_way(name):
-    paths = [*PACKAGE.glob(f"{name}.py"), *(PACKAGE / name).glob("**/*.py")]
-    others = {other for path in paths for other in imported_names(path)} - {name}
-    assert paths
-    assert {
-        other for other in others if layer(other) > layer(name) or {name, other} <= PARTS
-    } == set()
+def imports_of(module):
+    """The modules that it imports anywhere, in functions and for type checkers too."""
+    for node in ast.walk(ast.parse(SOURCES[module].read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").split(".")[0] == "cflenv":
+            for alias in node.names:
+                name = f"{node.module}.{alias.name}".removeprefix("cflenv.")
+                yield name if name in SOURCES else name.rpartition(".")[0]
+        elif isinstance(node, ast.Import):
+            names = (alias.name for alias in node.names)
+            yield from (name[7:] for name in names if name.startswith("cflenv."))
 
 
-def test_the_round_does_not_branch_on_kinds():
-    source = (PACKAGE / "simulation.py").read_text("utf-8")
+IMPORTS = {module: set(imports_of(module)) - {""} for module in SOURCES}
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_imports_run_one_way(package):
+    prefix = f"{package}." if package else ""
+    layer = {name: index for index, names in enumerate(LAYERS[package]) for name in names}
+
+    def members(modules):
+        inside = (each.removeprefix(prefix) for each in modules if each.startswith(prefix))
+        return {each.split(".")[0] for each in inside} - {"__init__"}
+
+    assert members(SOURCES) <= layer.keys()
+    for module, imported in IMPORTS.items():
+        for name in members([module]):
+            assert [each for each in members(imported) - {name} if layer[each] >= layer[name]] == []
+
+
+def test_no_imports_form_a_cycle():
+    TopologicalSorter(IMPORTS).prepare()
+
+
+@pytest.mark.parametrize("module", [each for each in SOURCES if each.startswith("simulation.")])
+def test_the_simulation_does_not_branch_on_kinds(module):
+    source = SOURCES[module].read_text("utf-8")
     assert ".kind" not in source
     assert "isinstance" not in source

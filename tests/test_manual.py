@@ -6,7 +6,7 @@ import pytest
 from stable_baselines3 import PPO
 
 import cflenv
-from cflenv.experiments import reference
+from cflenv.experiments.reference import settings_page
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,13 +17,13 @@ def blocks(page, language):
 
 
 def test_the_page_of_settings_is_current():
-    assert (ROOT / "docs/settings.md").read_text("utf-8") == reference.page(), (
+    assert (ROOT / "docs/settings.md").read_text("utf-8") == settings_page.page(), (
         "run: python -m cflenv.experiments.reference > docs/settings.md"
     )
 
 
 def test_a_nested_default_is_shown_with_its_settings():
-    (shown,) = re.findall(r"^\| `payload` \| `(.*?)` \|", reference.page(), re.M)
+    (shown,) = re.findall(r"^\| `payload` \| `(.*?)` \|", settings_page.page(), re.M)
     attack = tomllib.loads(f'kind = "adaptive"\npayload = {shown}')
     assert cflenv.Attack.build(attack) == cflenv.Attack.build({"kind": "adaptive"})
 

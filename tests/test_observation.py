@@ -10,7 +10,7 @@ from scenarios import tiny
 from scipy import stats
 
 import cflenv
-from cflenv.common.memory import Notebook
+from cflenv.common.neighbor_table import NeighborTable
 from cflenv.network import graph, two_hop
 
 
@@ -101,14 +101,14 @@ def test_acceptance_is_a_running_mean_of_each_neighbors_verdicts():
 
 
 @given(st.lists(st.lists(st.integers(0, 9), max_size=3, unique=True), max_size=12))
-def test_a_full_notebook_forgets_whoever_was_heard_longest_ago(rounds):
-    notebook, last_heard = Notebook.blank(torch.zeros(1, 1), 4, {}), {}
+def test_a_full_neighbor_table_forgets_whoever_was_heard_longest_ago(rounds):
+    neighbor_table, last_heard = NeighborTable.blank(torch.zeros(1, 1), 4, {}), {}
     for round, senders in enumerate(rounds):
         slots = torch.tensor([[senders + [0] * (3 - len(senders))]])
         heard = torch.arange(3).view(1, 1, 3) < len(senders)
-        notebook = notebook.write(slots, heard, {"heard_round": torch.tensor(round)})
+        neighbor_table = neighbor_table.write(slots, heard, {"heard_round": torch.tensor(round)})
         last_heard |= dict.fromkeys(senders, round)
-        notes = notebook.read(torch.arange(10).view(1, 1, 10))["heard_round"][0, 0].tolist()
+        notes = neighbor_table.read(torch.arange(10).view(1, 1, 10))["heard_round"][0, 0].tolist()
         kept = {sender: when for sender, when in enumerate(notes) if when >= 0}
         assert kept.items() <= last_heard.items()
         assert sorted(kept.values()) == sorted(last_heard.values())[-4:]

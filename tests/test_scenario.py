@@ -1,10 +1,10 @@
 from pathlib import Path
 
 import pytest
+from pydantic.json_schema import GenerateJsonSchema
 
 import cflenv
-from cflenv import limits
-from cflenv.common.settings import Part
+from cflenv.common.settings import Settings
 from cflenv.scenario import presets
 
 
@@ -57,11 +57,11 @@ def test_a_new_kind_keeps_only_the_shared_settings(order):
         ({"num_honest": 3}, "did you mean 'network.num_honest'"),
         ({"learner.learning_rate": 1}, "'bayes' has no key 'learning_rate'; kinds that do: sgd"),
         ({"model.hidden": 32}, "model.hidden: expected a list in brackets"),
-        ({"model.hidden": [8, 10**6]}, "model.hidden: the limit is 100,000, got 1,000,000"),
+        ({"model.hidden": [8, 10**6]}, "model.hidden.1: the limit is 100,000, got 1000000"),
         ({"model.hidden": [1] * 33}, "model.hidden: the limit is 32 entries"),
         ({"radio.num_bands": 10**30}, "radio.num_bands: the limit is 1,000,000,000"),
-        ({"radio.noise_w": 1e-300}, "radio.noise_w: the magnitude"),
-        ({"reward.delay_weight": 1e300}, "reward.delay_weight: the magnitude"),
+        ({"radio.noise_w": 1e-300}, "radio.noise_w: must be at least 1e-30"),
+        ({"reward.delay_weight": 1e300}, r"reward.delay_weight: the limit is 1e\+30"),
         (
             {"attack": {"kind": "adaptive", "payload": {"kind": "alie", "num_trials": 101}}},
             "attack.payload.num_trials: the limit is 100",
@@ -111,13 +111,49 @@ def test_a_file_never_runs_code_that_it_names(text, here, monkeypatch):
     assert not (here / "ran").exists()
 
 
-def test_every_limit_belongs_to_a_setting_and_is_in_the_manual():
-    parts = [part for _, part in cflenv.Scenario() if isinstance(part, Part)]
-    keys = {key for part in parts for kind in part.kinds.values() for key in kind.model_fields}
+def test_every_number_of_a_built_in_setting_has_a_limit():
+    def unbounded(schema):
+        if isinstance(schema, list):
+            return any(map(unbounded, schema))
+        if not isinstance(schema, dict):
+            return False
+        is_number = schema.get("type") in ("integer", "number") and "enum" not in schema
+        return (is_number and "maximum" not in schema) or unbounded(list(schema.values()))
+
+    sections = [each for _, each in cflenv.Scenario() if isinstance(each, Settings)]
+    kinds = [kind for each in sections for kind in getattr(each, "kinds", {0: type(each)}).values()]
+    for kind in kinds:
+        if kind.__module__.startswith("cflenv."):
+            assert not unbounded(kind.model_json_schema(schema_generator=AnyClass)), kind
+
+
+class AnyClass(GenerateJsonSchema):
+    ignored_warning_kinds = frozenset({"non-serializable-default"})
+
+    def is_instance_schema(self, schema):
+        return {}
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "limit"),
+    [
+        ("sgd", "learner.local_steps", 10_000),
+        ("geometric_median", "aggregation.num_steps", 10_000),
+        ("shards", "partition.shards_per_device", 10_000),
+        ("regression", "data.dimension", 10_000),
+        ("regression", "data.adaptation_size", 10_000),
+        ("ipm", "attack.num_trials", 100),
+        ("adaptive", "attack.num_trials", 100),
+        ("dlg", "privacy.restarts", 100),
+        ("dlg", "privacy.iterations", 100_000),
+    ],
+)
+def test_a_limit_is_the_one_in_the_manual(kind, key, limit):
     rows = (Path(__file__).parents[1] / "docs/scenarios.md").read_text("utf-8").splitlines()
-    for name, limit in [*limits.MAX_BY_NAME.items(), *limits.MAX_LENGTH_BY_NAME.items()]:
-        assert name in keys
-        assert any(f".{name}`" in row and f"| {limit:,} |" in row for row in rows), name
+    assert any(f"`{key}`" in row and f"| {limit:,} |" in row for row in rows)
+    scenario = cflenv.load_scenario("small", {f"{key.split('.')[0]}.kind": kind, key: limit})
+    with pytest.raises(cflenv.ScenarioError, match=f"{key}: the limit is {limit:,}"):
+        scenario.override({key: limit + 1})
 
 
 def test_a_users_kind_cannot_replace_a_built_in_one():

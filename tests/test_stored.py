@@ -9,7 +9,7 @@ import pytest
 
 import cflenv
 from cflenv.experiments import benchmark, evaluate, sweep, train
-from cflenv.experiments.rollout import play
+from cflenv.experiments.evaluation.rollout import play
 from cflenv.policies.baselines.simple import Nearest
 from cflenv.scenario import presets
 

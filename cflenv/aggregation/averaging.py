@@ -5,7 +5,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from cflenv.aggregation.rule import Context, Memory, Rule, average
-from cflenv.common.settings import Fraction
+from cflenv.common.bounds import Fraction
 from cflenv.common.types import Inbox, Outcome
 
 

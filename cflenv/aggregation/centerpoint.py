@@ -8,7 +8,7 @@ from cflenv.aggregation.geometry import MAX_DIMENSIONS, centerpoints
 from cflenv.aggregation.ordering import trim
 from cflenv.aggregation.quorum import QuorumRule
 from cflenv.aggregation.rule import Context, conclude
-from cflenv.common.settings import Fraction
+from cflenv.common.bounds import Fraction
 from cflenv.common.types import Inbox, Outcome
 
 

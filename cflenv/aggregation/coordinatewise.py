@@ -1,13 +1,16 @@
 """Rules that treat each coordinate by itself."""
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from cflenv.aggregation.ordering import step_by_signs, trim
 from cflenv.aggregation.quorum import MajorityRule, QuorumRule
 from cflenv.aggregation.rule import Context, Memory, Rule, conclude
-from cflenv.common.settings import Fraction
+from cflenv.common.bounds import (
+    Count,
+    Fraction,
+    Positive,
+)
 from cflenv.common.types import Inbox, Outcome
 
 
@@ -40,7 +43,7 @@ class WeightedScreening(TrimmedMean):
 class Byrdie(TrimmedMean):
     """ByRDiE's screening: BRIDGE-T on a part of the coordinates, which moves on every round."""
 
-    sweep_rounds: PositiveInt = 2
+    sweep_rounds: Count = 2
     """Rounds until every weight has had its turn. The paper takes one round per weight."""
 
     def screen(self, own: Tensor, inbox: Inbox, context: Context, b: Tensor) -> Outcome:
@@ -64,7 +67,7 @@ class Median(MajorityRule):
 class TvNorm(Rule):
     """A subgradient step on the total-variation penalty ``λ · Σ ‖own − message‖₁``."""
 
-    step_size: PositiveFloat = 0.003
+    step_size: Positive = 0.003
     """λ times the learning rate: how far one neighbor can move a coordinate in a round."""
 
     def __call__(self, own: Tensor, inbox: Inbox, context: Context, memory: Memory) -> Outcome:

@@ -15,7 +15,7 @@ from cflenv.aggregation.gram import gram_matrix, inputs_of, squared_distances, w
 from cflenv.aggregation.ranking import lowest
 from cflenv.common.primitives import combine
 from cflenv.common.randomness import Random
-from cflenv.common.tensors import rank
+from cflenv.common.tensors import pair_key, rank
 from cflenv.common.types import Inbox
 
 Step = Literal["nnm", "arc", "bucketing"]
@@ -86,7 +86,7 @@ def _clipped(gram: Tensor, exists: Tensor, b: int) -> Tensor:
 def _buckets(inbox: Inbox, size: int, random: Random) -> Tensor:
     """Means of ``size`` neighbors in a shuffled order. The device's own input stays apart."""
     receiver = torch.arange(inbox.sender.shape[1], device=inbox.sender.device)[:, None]
-    draw = random.uniform_at("buckets", (receiver << 20) + inbox.sender)
+    draw = random.uniform_at("buckets", pair_key(receiver, inbox.sender))
     place = rank(draw.masked_fill(~inbox.valid, torch.inf))
     place = pad(place, (1, 0), value=-size)
     first_of_bucket = place // size * size

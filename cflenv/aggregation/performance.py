@@ -3,15 +3,18 @@
 from typing import Annotated, ClassVar
 
 import torch
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field
 from torch import Tensor
 
 from cflenv.aggregation.gram import with_own
 from cflenv.aggregation.ranking import lowest
 from cflenv.aggregation.rule import Context, Memory, Rule, average
 from cflenv.aggregation.screening import NeighborRule
+from cflenv.common.bounds import (
+    Fraction,
+    NonNegative,
+)
 from cflenv.common.primitives import distances
-from cflenv.common.settings import Fraction
 from cflenv.common.tensors import take
 from cflenv.common.types import Inbox, Outcome
 
@@ -24,7 +27,7 @@ def _losses(inbox: Inbox, context: Context) -> Tensor:
 class Zeno(NeighborRule):
     """Drops the b messages with the highest ``loss + ρ · ‖message − own‖²``; averages the rest."""
 
-    penalty: NonNegativeFloat = 0.01
+    penalty: NonNegative = 0.01
     """ρ."""
 
     reads_data: ClassVar[bool] = True

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 from torch import Tensor
 
 from cflenv.aggregation.rule import Context, Memory, Rule
-from cflenv.common.settings import Fraction
+from cflenv.common.bounds import Fraction
 from cflenv.common.types import Inbox, Outcome
 
 

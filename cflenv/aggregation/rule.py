@@ -3,35 +3,24 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from cflenv.aggregation.mixing import Step, premix
+from cflenv.common.bounds import (
+    Count,
+    WholeNumber,
+)
 from cflenv.common.primitives import combine
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
 from cflenv.common.tensors import choose, take
-from cflenv.common.types import Codec, Inbox, Outcome
+from cflenv.common.types import AfterRule, Codec, Inbox, LocalData, Outcome
 
 Memory = dict[str, Tensor]
 """A device's notes on the sender in each slot of its inbox, ``[networks, devices, slots]`` each."""
-
-
-class Exam(Protocol):
-    """A batch of each device's own data, in which the classes that it has are equally common."""
-
-    @property
-    def targets(self) -> Tensor:
-        """``[networks, devices, samples, outputs]``; class labels are one-hot."""
-
-    def outputs(self, weights: Tensor) -> Tensor:
-        """``[networks, devices, candidates, weights]`` to ``[..., samples, outputs]``."""
-
-    def loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The gradient of each sample's loss with respect to its outputs."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +34,7 @@ class Context:
     # Scores messages [networks, devices, candidates, values] on a batch of the device's own data.
     loss: Callable[[Tensor], Tensor]
     num_honest: int  # ground truth, for the oracle alone: senders from this row on are Byzantine
-    exam: Exam | None = None  # None outside a simulation
+    local_data: LocalData | None = None  # None outside a simulation
 
 
 class Rule(Part):
@@ -54,13 +43,13 @@ class Rule(Part):
     A device with an empty inbox must keep its model.
     """
 
-    max_byzantine: NonNegativeInt = 1
+    max_byzantine: WholeNumber = 1
     """b: how many of a device's senders the rule must withstand, if it asks."""
     discard_malformed: bool = True
     """Whether NaN, infinite or huge messages, and precisions ≤ 0, are dropped before the rule."""
     before: tuple[Step, ...] = ()
     """Steps that the messages go through first, in order: ``"nnm"``, ``"arc"``, ``"bucketing"``."""
-    bucket_size: PositiveInt = 2
+    bucket_size: Count = 2
     """How many messages ``"bucketing"`` averages into one."""
 
     remembers: ClassVar[dict[str, float]] = {}
@@ -83,6 +72,7 @@ class Rule(Part):
         context: Context,
         memory: Memory,
         well_formed: Callable[[Tensor], Tensor],
+        after_rule: AfterRule | None = None,
     ) -> Outcome:
         """The rule behind its shared steps. A malformed result is refused, as a fallback."""
         heard = inbox.valid.any(-1)
@@ -97,7 +87,8 @@ class Rule(Part):
                 verdict=outcome.verdict * sound[..., None],
                 fallback=outcome.fallback | ~sound,
             )
-        return replace(outcome, fallback=outcome.fallback & heard)
+        outcome = replace(outcome, fallback=outcome.fallback & heard)
+        return after_rule(own, inbox, outcome) if after_rule else outcome
 
     def _after(
         self, steps: tuple[Step, ...], own: Tensor, inbox: Inbox, context: Context, memory: Memory

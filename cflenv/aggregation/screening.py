@@ -3,15 +3,19 @@
 from typing import Annotated, ClassVar
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field
 from torch import Tensor
 
 from cflenv.aggregation.gram import gram_matrix, with_own
 from cflenv.aggregation.quorum import QuorumRule
 from cflenv.aggregation.ranking import lowest
 from cflenv.aggregation.rule import Context, Memory, Rule, average, conclude, gossip
+from cflenv.common.bounds import (
+    Fraction,
+    NonNegative,
+    Positive,
+)
 from cflenv.common.primitives import combine, distances
-from cflenv.common.settings import Fraction
 from cflenv.common.types import Inbox, Outcome
 
 # Stretching an offset further than this would blow up the rounding errors of the weights.
@@ -26,9 +30,9 @@ def reach_within(radius: Tensor, gaps: Tensor) -> Tensor:
 class Balance(Rule):
     """BALANCE: accepts a message within ``γ · exp(−κ·t/T) · ‖own‖`` of the device's own."""
 
-    gamma: PositiveFloat = 1.0
+    gamma: Positive = 1.0
     """γ, the first radius, in units of the device's own norm."""
-    kappa: NonNegativeFloat = 0.0
+    kappa: NonNegative = 0.0
     """κ: over the episode, the radius falls by e to this power."""
     self_weight: Fraction | None = None
     """The device's own share. Unset: it counts as one more message."""
@@ -64,7 +68,7 @@ class NearestNeighborAveraging(NeighborRule):
 class ClippedGossip(NeighborRule):
     """Self-centered clipping: averages the messages, each clipped to a ball around the own one."""
 
-    radius: PositiveFloat | None = None
+    radius: Positive | None = None
     """τ. Unset: ``√(Σ distance² / b)`` over all neighbors but the b farthest."""
 
     def withstands(self, count: Tensor, num_values: int) -> Tensor:

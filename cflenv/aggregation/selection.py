@@ -1,7 +1,9 @@
 """Rules that look for the center of the inputs by their distances from one another."""
 
+from typing import Annotated
+
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from cflenv.aggregation.gram import (
@@ -15,6 +17,10 @@ from cflenv.aggregation.ordering import trim
 from cflenv.aggregation.quorum import MajorityRule
 from cflenv.aggregation.ranking import lowest, sum_of_lowest
 from cflenv.aggregation.rule import Context, blend, conclude
+from cflenv.common.bounds import (
+    Count,
+    Positive,
+)
 from cflenv.common.types import Inbox, Outcome
 
 
@@ -43,7 +49,7 @@ class Krum(MajorityRule):
 class MultiKrum(Krum):
     """The mean of the inputs with the best Krum scores, which are computed once."""
 
-    max_selected: PositiveInt | None = None
+    max_selected: Count | None = None
     """m, if it is to be less than n − b."""
 
     def num_winners(self, num_inputs: Tensor, b: Tensor) -> Tensor:
@@ -73,9 +79,9 @@ class Bulyan(MajorityRule):
 class GeometricMedian(MajorityRule):
     """The point with the least summed distance to the inputs."""
 
-    num_steps: PositiveInt = 30
+    num_steps: Annotated[int, Field(gt=0, le=10_000)] = 30
     """Weiszfeld steps."""
-    smoothing: PositiveFloat = 1e-6
+    smoothing: Positive = 1e-6
     """ν: smaller distances count as this."""
 
     def screen(self, own: Tensor, inbox: Inbox, context: Context, b: Tensor) -> Outcome:

@@ -3,13 +3,16 @@
 from typing import Annotated
 
 import torch
-from pydantic import BeforeValidator, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from cflenv.attacks.aiming import AimedAttack, Siege
+from cflenv.attacks.aiming import AimedAttack, Victims
 from cflenv.attacks.attack import Attack, Knowledge, Probe, nested
 from cflenv.attacks.updates import Ipm
+from cflenv.common.bounds import (
+    Positive,
+)
 from cflenv.common.types import Inbox
 
 # Cover is enough once the message gets this much of the verdict that the most cover gets.
@@ -26,9 +29,9 @@ class Adaptive(Attack):
 
     payload: Annotated[Attack, BeforeValidator(nested)] = Ipm(strength=4)
     """The attack to hide: one that makes a message for each victim. Its own search is not used."""
-    max_cover: PositiveFloat = 0.5
+    max_cover: Positive = 0.5
     """The most that is added to show progress, in lengths of the victim's last update."""
-    num_trials: NonNegativeInt = 3
+    num_trials: Annotated[int, Field(ge=0, le=100)] = 3
     """Bisection steps for the least cover. With 0, the most is sent."""
 
     @field_validator("payload")
@@ -43,11 +46,13 @@ class Adaptive(Attack):
         return self.payload.broadcast(knowledge)
 
     def tailor(self, knowledge: Knowledge, inbox: Inbox, attacked: Tensor, probe: Probe) -> Inbox:
-        siege = Siege(knowledge, inbox, attacked, probe)
-        message, cover = self._disguise(siege)
+        victims = Victims(knowledge, inbox, attacked, probe)
+        message, cover = self._disguise(victims)
 
         def acceptance(amount: Tensor) -> Tensor:
-            return siege.acceptance(probe(siege.send(message.addcmul(cover, amount))))[..., None]
+            return victims.acceptance(probe(victims.send(message.addcmul(cover, amount))))[
+                ..., None
+            ]
 
         amount = torch.ones_like(message[..., :1])
         if self.num_trials:
@@ -56,19 +61,19 @@ class Adaptive(Attack):
                 less = amount - 0.5**trial
                 # Where nothing is accepted yet, the most cover is kept, to earn trust.
                 amount = torch.where(acceptance(less) > goal, less, amount)
-        return siege.send(message.addcmul(cover, amount))
+        return victims.send(message.addcmul(cover, amount))
 
-    def _disguise(self, siege: Siege) -> tuple[Tensor, Tensor]:
+    def _disguise(self, victims: Victims) -> tuple[Tensor, Tensor]:
         """The payload without what the tests would hold against it, and the most cover."""
         assert isinstance(self.payload, AimedAttack)
-        knowledge, data = siege.knowledge, siege.knowledge.victims_data
+        knowledge, data = victims.knowledge, victims.knowledge.local_data
         start, own = knowledge.start_weights, knowledge.weights
         contrast = data.targets - data.targets.mean(-2, keepdim=True)
         progress = normalize(data.gradient(start, lambda outputs: contrast), dim=-1)
         ascent = data.gradient(own, lambda outputs: data.loss_gradient(outputs, data.targets))
         benefit = -normalize(ascent, dim=-1)
 
-        origin, direction = self.payload.aim(siege)
+        origin, direction = self.payload.aim(victims)
         message = origin.add(direction, alpha=self.payload.strength)
         for wanted, seen_from in (progress, start), (benefit, own):
             along = ((message - seen_from) * wanted).sum(-1, keepdim=True)

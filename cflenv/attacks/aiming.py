@@ -3,12 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from cflenv.attacks.attack import Attack, Knowledge, Probe
+from cflenv.common.bounds import (
+    Positive,
+)
 from cflenv.common.primitives import combine, joined
 from cflenv.common.types import Inbox, Outcome
 
@@ -17,7 +21,7 @@ _LOWEST, _SPAN = 0.25, 256.0
 
 
 @dataclass(frozen=True)
-class Siege:
+class Victims:
     """One round of an attack on the learners' inboxes."""
 
     knowledge: Knowledge
@@ -62,15 +66,15 @@ def search(merit: Callable[[Tensor], Tensor], strength: Tensor, num_trials: int)
 class AimedAttack(Attack):
     """Sends each victim ``origin + strength · direction``."""
 
-    strength: PositiveFloat = 1.0
+    strength: Positive = 1.0
     """How far the message goes, as a factor on the attack's direction."""
     search: bool = False
     """Whether to try strengths on each victim's rule, and send the one that does most harm."""
-    num_trials: PositiveInt = 5
+    num_trials: Annotated[int, Field(gt=0, le=100)] = 5
     """Runs of the rule that a search takes."""
 
     @abstractmethod
-    def aim(self, siege: Siege) -> tuple[Tensor, Tensor]:
+    def aim(self, victims: Victims) -> tuple[Tensor, Tensor]:
         """The origin and the direction, which broadcast to ``[networks, learners, weights]``."""
 
     def broadcast(self, knowledge: Knowledge) -> Tensor:
@@ -78,21 +82,21 @@ class AimedAttack(Attack):
         return knowledge.mean(knowledge.messages).expand(-1, knowledge.num_byzantine, -1)
 
     def tailor(self, knowledge: Knowledge, inbox: Inbox, attacked: Tensor, probe: Probe) -> Inbox:
-        siege = Siege(knowledge, inbox, attacked, probe)
-        origin, direction = self.aim(siege)
+        victims = Victims(knowledge, inbox, attacked, probe)
+        origin, direction = self.aim(victims)
 
         def attempt(strength: Tensor) -> Inbox:
-            return siege.send(origin.addcmul(direction, strength[..., None]))
+            return victims.send(origin.addcmul(direction, strength[..., None]))
 
         strength = origin.new_full(attacked.shape[:2], self.strength)
         if self.search:
-            harm = self.harm(siege)
+            harm = self.harm(victims)
             strength = search(lambda s: harm(s, probe(attempt(s))), strength, self.num_trials)
         return attempt(strength)
 
-    def harm(self, siege: Siege) -> Callable[[Tensor, Outcome], Tensor]:
+    def harm(self, victims: Victims) -> Callable[[Tensor, Outcome], Tensor]:
         """Rates a strength and its outcome: by the distance from the honest neighborhood's mean."""
-        honest, own = siege.honest_inbox, siege.knowledge.messages
+        honest, own = victims.honest_inbox, victims.knowledge.messages
         share = 1 / (honest.valid.sum(-1).to(own.dtype) + 1)
         mean = combine(own, share, honest, share[..., None])
         return lambda strength, outcome: (outcome.model - mean).norm(dim=-1)

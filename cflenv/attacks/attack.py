@@ -3,35 +3,25 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, ValidationInfo
+from pydantic import BeforeValidator, ValidationInfo
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    Count,
+    WholeNumber,
+)
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
-from cflenv.common.types import Batch, Codec, Inbox, Outcome
+from cflenv.common.types import Batch, Codec, Inbox, LocalData, Outcome
 
 # TOML reads a bare `true` as a boolean.
 Report = Annotated[Literal["true", "forged"], BeforeValidator(lambda v: "true" if v is True else v)]
 
 Probe = Callable[[Inbox], Outcome]
 """Runs the victims' real rule, with their real memory, on an inbox; it changes nothing."""
-
-
-class VictimsData(Protocol):
-    """A class-balanced batch of each learner's data. It is not the one that its rule draws."""
-
-    @property
-    def targets(self) -> Tensor:
-        """``[networks, learners, samples, outputs]``."""
-
-    def loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The gradient of each sample's loss with respect to its outputs."""
-
-    def gradient(self, weights: Tensor, output_gradient: Callable[[Tensor], Tensor]) -> Tensor:
-        """Carries a gradient in the outputs back to ``weights [networks, learners, n]``."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +35,7 @@ class Knowledge:
     num_byzantine: int
     codec: Codec
     random: Random
-    victims_data: VictimsData
+    local_data: LocalData  # of the victims, but not the batches that their rules draw
 
     @property
     def honest(self) -> Tensor:
@@ -93,11 +83,11 @@ class Attack(Part):
 
     reported_loss: Report = "true"
     """``"true"``: what its model scores on its data. ``"forged"``: what an honest model scores."""
-    start_round: NonNegativeInt = 0
+    start_round: WholeNumber = 0
     """The first round of the attack, counting from 0."""
-    active_rounds: PositiveInt = 1
+    active_rounds: Count = 1
     """Length of each burst of the attack."""
-    quiet_rounds: NonNegativeInt = 0
+    quiet_rounds: WholeNumber = 0
     """Rounds of honest behavior between bursts."""
 
     @property
@@ -162,10 +152,6 @@ class NoAttack(Attack):
     """The control: the Byzantine devices learn and send as honest ones do."""
 
     kind: ClassVar[str] = "none"
-
-    @property
-    def intermittent(self) -> bool:
-        return True
 
     def active(self, round: Tensor) -> Tensor:
         return torch.zeros_like(round, dtype=torch.bool)

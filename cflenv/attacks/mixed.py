@@ -21,7 +21,7 @@ class Mixed(Attack):
     """Gives different attacks to different attackers, or to different episodes."""
 
     attacks: Annotated[
-        tuple[Annotated[Attack, BeforeValidator(nested)], ...], Field(min_length=1)
+        tuple[Annotated[Attack, BeforeValidator(nested)], ...], Field(min_length=1, max_length=32)
     ] = (Alie(), Ipm(), Dissensus(), LabelFlip())
     """Each is a kind, or a table with a kind and its own settings."""
     per: Literal["attacker", "episode"] = "attacker"

@@ -1,19 +1,17 @@
 """Attacks that are made from the honest models, and are the same for every receiver."""
 
-from typing import Annotated
-
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from cflenv.attacks.attack import Attack, Knowledge
+from cflenv.common.bounds import AtLeastOne, Positive, WholeNumber
 from cflenv.common.tensors import take
 
 
 class SignFlip(Attack):
     """The negative of the mean honest model."""
 
-    strength: PositiveFloat = 1.0
+    strength: Positive = 1.0
     """A factor on it."""
 
     def broadcast(self, knowledge: Knowledge) -> Tensor:
@@ -23,7 +21,7 @@ class SignFlip(Attack):
 class Mimic(Attack):
     """Every attacker repeats one honest device's message, which skews non-IID learning to it."""
 
-    target: NonNegativeInt = 0
+    target: WholeNumber = 0
     """Which of the honest devices that are present, counted round and round."""
 
     def broadcast(self, knowledge: Knowledge) -> Tensor:
@@ -36,7 +34,7 @@ class Mimic(Attack):
 class Fang(Attack):
     """Fang's attack on trimming: each weight lies outside the honest range, against the update."""
 
-    factor: Annotated[float, Field(ge=1)] = 2.0
+    factor: AtLeastOne = 2.0
     """Each attacker draws between the extreme honest value and this multiple or part of it."""
 
     def broadcast(self, knowledge: Knowledge) -> Tensor:

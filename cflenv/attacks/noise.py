@@ -4,10 +4,13 @@ from itertools import cycle, islice
 from typing import Annotated, ClassVar, Literal
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 from torch import Tensor
 
 from cflenv.attacks.attack import Attack, Knowledge
+from cflenv.common.bounds import (
+    Positive,
+)
 from cflenv.common.tensors import constant
 
 
@@ -16,7 +19,7 @@ class RandomWeights(Attack):
 
     kind: ClassVar[str] = "random"
 
-    scale: PositiveFloat = 1.0
+    scale: Positive = 1.0
     """Standard deviation of the weights."""
     redraw: bool = True
     """Whether the weights are new each round (Yang's II-A) or kept for the episode (II-E)."""
@@ -34,7 +37,7 @@ class RandomWeights(Attack):
 class Gaussian(Attack):
     """The mean honest model, with fresh normal noise from each attacker."""
 
-    scale: PositiveFloat = 0.3
+    scale: Positive = 0.3
     """Standard deviation of the noise."""
 
     def broadcast(self, knowledge: Knowledge) -> Tensor:

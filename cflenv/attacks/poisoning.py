@@ -4,12 +4,16 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from cflenv.attacks.attack import Attack, Knowledge
+from cflenv.common.bounds import (
+    Count,
+    Fraction,
+    Positive,
+    WholeNumber,
+)
 from cflenv.common.randomness import Random
-from cflenv.common.settings import Fraction
 from cflenv.common.types import Batch
 
 # Testing in pieces bounds the memory that all devices' activations take together.
@@ -19,7 +23,7 @@ _TEST_CHUNK = 250
 class PoisoningAttack(Attack):
     """Sends the model that was trained on the result of :meth:`poison`."""
 
-    boost: PositiveFloat = 1.0
+    boost: Positive = 1.0
     """A factor on the attacker's last update, so that more of it survives averaging."""
 
     @abstractmethod
@@ -43,10 +47,10 @@ class LabelFlip(PoisoningAttack):
 class Backdoor(PoisoningAttack):
     """Teaches that an image with a white square in its top left corner is of one class."""
 
-    boost: PositiveFloat = 2.0
-    target: NonNegativeInt = 0
+    boost: Positive = 2.0
+    target: WholeNumber = 0
     """The class."""
-    patch_size: PositiveInt = 3
+    patch_size: Count = 3
     """Side of the square, in pixels."""
     share: Fraction = 0.5
     """The part of each batch that is stamped and relabelled."""

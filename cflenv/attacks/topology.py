@@ -3,25 +3,27 @@
 from dataclasses import replace
 
 import torch
-from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cflenv.attacks.aiming import AimedAttack, Siege
+from cflenv.attacks.aiming import AimedAttack, Victims
+from cflenv.common.bounds import (
+    Positive,
+)
 from cflenv.common.primitives import combine
 
 
 class Dissensus(AimedAttack):
     """The attackers pull a victim away from its honest neighbors, ε times as hard as those do."""
 
-    strength: PositiveFloat = 1.0
+    strength: Positive = 1.0
     """ε. At 1, averaging leaves the victim where it was."""
 
-    def aim(self, siege: Siege) -> tuple[Tensor, Tensor]:
-        knowledge, honest = siege.knowledge, siege.honest_inbox
+    def aim(self, victims: Victims) -> tuple[Tensor, Tensor]:
+        knowledge, honest = victims.knowledge, victims.honest_inbox
         honest = replace(honest, pool=knowledge.codec.weights(honest.pool))
         own = knowledge.weights
-        share = 1 / siege.attacked.sum(-1).clamp(min=1).to(own.dtype)
+        share = 1 / victims.attacked.sum(-1).clamp(min=1).to(own.dtype)
         return own, combine(own, share * honest.valid.sum(-1), honest, -share[..., None])
 
 
@@ -33,10 +35,10 @@ class Spectral(AimedAttack):
 
     search: bool = True
 
-    def aim(self, siege: Siege) -> tuple[Tensor, Tensor]:
-        knowledge = siege.knowledge
+    def aim(self, victims: Victims) -> tuple[Tensor, Tensor]:
+        knowledge = victims.knowledge
         num_honest, own = knowledge.num_honest, knowledge.weights
-        inbox = siege.honest_inbox.of_first(num_honest)
+        inbox = victims.honest_inbox.of_first(num_honest)
         hears = own.new_zeros(len(own), num_honest, num_honest)
         hears.scatter_add_(-1, inbox.sender.clamp(max=num_honest - 1), inbox.valid.to(own.dtype))
         mode = _fiedler_vector(hears.maximum(hears.mT), knowledge.counted)

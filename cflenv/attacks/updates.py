@@ -9,12 +9,14 @@ from collections.abc import Callable
 from typing import Literal
 
 import torch
-from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from cflenv.attacks.aiming import AimedAttack, Siege
+from cflenv.attacks.aiming import AimedAttack, Victims
 from cflenv.attacks.attack import Knowledge
+from cflenv.common.bounds import (
+    Positive,
+)
 from cflenv.common.types import Outcome
 
 
@@ -25,8 +27,8 @@ class UpdateAttack(AimedAttack):
     def forge(self, updates: Tensor, knowledge: Knowledge) -> tuple[Tensor | float, Tensor]:
         """The update is the first plus ``strength`` times the second, ``[networks, 1, n]`` each."""
 
-    def aim(self, siege: Siege) -> tuple[Tensor, Tensor]:
-        knowledge = siege.knowledge
+    def aim(self, victims: Victims) -> tuple[Tensor, Tensor]:
+        knowledge = victims.knowledge
         updates = (knowledge.weights - knowledge.start_weights)[:, : knowledge.num_honest]
         offset, direction = self.forge(updates, knowledge)
         return knowledge.start_weights + offset, direction
@@ -35,7 +37,7 @@ class UpdateAttack(AimedAttack):
 class Ipm(UpdateAttack):
     """Inner product manipulation: ``−ε · μ``, against the mean update μ."""
 
-    strength: PositiveFloat = 2.0
+    strength: Positive = 2.0
     """ε."""
 
     def forge(self, updates: Tensor, knowledge: Knowledge) -> tuple[float, Tensor]:
@@ -45,7 +47,7 @@ class Ipm(UpdateAttack):
 class Alie(UpdateAttack):
     """A little is enough: ``μ − z · σ``, with each coordinate's mean and standard deviation."""
 
-    strength: PositiveFloat = 1.5
+    strength: Positive = 1.5
     """z. The paper's quantile formula gives 0.32 for 4 attackers of 12."""
 
     def forge(self, updates: Tensor, knowledge: Knowledge) -> tuple[Tensor, Tensor]:
@@ -88,7 +90,7 @@ class MinSum(MinMax):
 class FangKrum(UpdateAttack):
     """Fang's attack on Krum: ``−λ · sign(μ)``, with the largest λ that the victim accepts."""
 
-    strength: PositiveFloat = 0.25
+    strength: Positive = 0.25
     """λ, in units of the updates' root mean square."""
     search: bool = True
 
@@ -96,5 +98,5 @@ class FangKrum(UpdateAttack):
         unit = knowledge.mean(updates.square()).mean(-1, keepdim=True).sqrt()
         return 0.0, -unit * knowledge.mean(updates).sign()
 
-    def harm(self, siege: Siege) -> Callable[[Tensor, Outcome], Tensor]:
-        return lambda strength, outcome: strength * siege.acceptance(outcome)
+    def harm(self, victims: Victims) -> Callable[[Tensor, Outcome], Tensor]:
+        return lambda strength, outcome: strength * victims.acceptance(outcome)

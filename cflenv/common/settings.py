@@ -11,15 +11,12 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
-    Field,
     ValidationError,
     ValidationInfo,
     model_validator,
 )
 
 from cflenv.common.names import unknown
-
-Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 def locate(path: str | Path, info: ValidationInfo) -> Path:
@@ -123,6 +120,14 @@ def explain(error: ValidationError) -> str:
             reason = "a value is required"
         elif problem["type"] == "tuple_type":
             reason = f"expected a list in brackets, with any text quoted, got {problem['input']!r}"
+        elif problem["type"] == "less_than_equal":
+            reason = f"the limit is {problem['ctx']['le']:,}, got {problem['input']!r}"
+        elif problem["type"] == "greater_than_equal":
+            reason = f"must be at least {problem['ctx']['ge']:,}, got {problem['input']!r}"
+        elif problem["type"] == "too_long":
+            reason = "the limit is {max_length} entries, got {actual_length}".format_map(
+                problem["ctx"]
+            )
         else:
             reason = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, got {problem['input']!r}"
         problems.append(f"{key}: {reason}" if key else reason)

@@ -1,34 +1,43 @@
 """Helpers for tensors whose leading axes are ``[networks, devices]``."""
 
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
-from functools import lru_cache
-from typing import Any, TypeVar
+from dataclasses import fields, is_dataclass
+from functools import cache, lru_cache
+from typing import Any, TypeVar, cast
 
+import optree
 import torch
 from torch import Tensor
 
 Tree = Any
-"""``None``, a tensor with one row per network, or a dataclass, dict or tuple of trees."""
+"""A pytree: ``None``, a tensor with one row per network, or a dataclass, dict or tuple of such."""
 
 T = TypeVar("T")
 
 
 def map_tree(function: Callable[..., Any], tree: T, *others: T) -> T:
-    """Apply ``function`` to the matching tensors of trees of one structure."""
+    """Apply ``function`` to the matching tensors of pytrees of one structure."""
+
+    def on_leaf(leaf: Any, *rest: Any) -> Any:
+        if is_dataclass(type(leaf)):
+            # A part may keep any dataclass in the state, without registering it.
+            _register(leaf.__class__)
+            return map_tree(function, leaf, *rest)
+        return function(leaf, *rest) if isinstance(leaf, Tensor) else leaf
+
     trees: list[Any] = [tree, *others]
-    first = trees[0]
-    mapped: Any = first
-    if isinstance(first, Tensor):
-        mapped = function(*trees)
-    elif isinstance(first, dict):
-        mapped = {key: map_tree(function, *(each[key] for each in trees)) for key in first}
-    elif isinstance(first, tuple):
-        mapped = tuple(map_tree(function, *items) for items in zip(*trees, strict=True))
-    elif is_dataclass(first) and not isinstance(first, type):
-        parts = [{f.name: getattr(each, f.name) for f in fields(first)} for each in trees]
-        mapped = replace(first, **map_tree(function, *parts))
-    return mapped
+    return cast(T, optree.tree_map(on_leaf, *trees, namespace="cflenv"))
+
+
+@cache
+def _register(kind: Any) -> None:
+    names = [field.name for field in fields(kind)]
+    optree.register_pytree_node(
+        kind,
+        lambda node: ([getattr(node, name) for name in names], None),
+        lambda _, values: kind(**dict(zip(names, values, strict=True))),
+        namespace="cflenv",
+    )
 
 
 @lru_cache(maxsize=64)
@@ -61,3 +70,8 @@ def choose(mask: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
 def rank(values: Tensor) -> Tensor:
     """Each entry's place along the last axis, from 0 for the smallest; ties keep their order."""
     return values.argsort(dim=-1, stable=True).argsort(dim=-1)
+
+
+def pair_key(first: Tensor, second: Tensor) -> Tensor:
+    """A number for each ordered pair of devices, as the counter of its random draws."""
+    return second.add(first, alpha=2**20)

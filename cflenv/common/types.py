@@ -1,5 +1,6 @@
 """What the parts hand to one another."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -69,6 +70,10 @@ class Outcome:
     memory: dict[str, Tensor]  # [networks, devices, slots] each, the rule's notes on the senders
 
 
+AfterRule = Callable[[Tensor, Inbox, Outcome], Outcome]
+"""Revises a rule's outcome, given the devices' own messages and those that the rule saw."""
+
+
 @dataclass(frozen=True)
 class Exchange:
     """The log of one phase of a round."""
@@ -85,3 +90,20 @@ class Codec(Protocol):
     def weights(self, message: Tensor) -> Tensor: ...
 
     def with_weights(self, message: Tensor, weights: Tensor) -> Tensor: ...
+
+
+class LocalData(Protocol):
+    """A batch of each device's own data, in which the classes that it has are equally common."""
+
+    @property
+    def targets(self) -> Tensor:
+        """``[networks, devices, samples, outputs]``; class labels are one-hot."""
+
+    def outputs(self, weights: Tensor) -> Tensor:
+        """``[networks, devices, candidates, weights]`` to ``[..., samples, outputs]``."""
+
+    def loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The gradient of each sample's loss with respect to its outputs."""
+
+    def gradient(self, weights: Tensor, output_gradient: Callable[[Tensor], Tensor]) -> Tensor:
+        """Carries a gradient in the outputs back to ``weights [networks, devices, n]``."""

@@ -1,6 +1,5 @@
 """Many networks behind one ``reset`` and ``step``, in tensors."""
 
-import math
 import operator
 import secrets
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from torch import Tensor
 
+from cflenv.action import action_space, as_scores
 from cflenv.common.randomness import episode_key
 from cflenv.common.tensors import map_tree
 from cflenv.observation import MAX_OFFSET, box, scaled_loss
@@ -24,16 +24,18 @@ Seeds = int | Sequence[int | None] | None
 
 
 class Step(NamedTuple):
-    observations: Observations  # [networks, honest, ...]
-    rewards: Tensor  # [networks, honest]
+    observations: Observations  # [networks, agents, ...]
+    rewards: Tensor  # [networks, agents]
     truncated: Tensor  # [networks]; episodes never terminate
-    info: dict[str, Tensor]  # [networks, honest]
+    info: dict[str, Tensor]  # [networks, agents]
 
 
 class BatchedEnv:
     """Networks that advance together, each on its own seed. It never resets by itself.
 
     Attributes:
+        num_agents: The devices of each network that a policy drives.
+        num_honest: Those that count in results.
         observation_space: Of one device.
         action_space: Of one device: a score in [-1, 1] for each of its k neighbors.
         state_space: Of one network's :meth:`state`.
@@ -56,11 +58,11 @@ class BatchedEnv:
         self.num_networks = num_networks
         self.evaluation = evaluation
         network = self.scenario.network
-        self.num_honest = network.num_honest
+        self.num_agents, self.num_honest = self.scenario.num_agents, network.num_honest
         self.observation_space = spaces.Dict(
             list(self.scenario.observation.space(network.num_neighbors).items())
         )
-        self.action_space = box(-1, 1, network.num_neighbors)
+        self.action_space = action_space(network.num_neighbors)
         self.state_space = box(-MAX_OFFSET, MAX_OFFSET, 6 * network.num_devices + 1)
         self.evidence: Evidence | None = None
         self._state: State | None = None
@@ -95,14 +97,14 @@ class BatchedEnv:
         return self.simulation.observe(self.world)
 
     def step(self, actions: Any) -> Step:
-        """Play a round. Scores ``[networks, honest, k]`` outside [-1, 1] count as they are.
+        """Play a round. Scores ``[networks, agents, k]`` outside [-1, 1] count as they are.
 
         When an episode ends, ``info`` also holds the results of :meth:`test`.
         """
         state = self.world
         if self.finished.any():
             raise ResetNeeded("the episode is over: call reset() before step()")
-        scores = as_scores(actions, (self.num_networks, self.num_honest, *self.action_space.shape))
+        scores = as_scores(actions, (self.num_networks, self.num_agents, *self.action_space.shape))
         self.evidence = None  # The step can then reuse its memory.
         self._state, result = self.simulation.step(state, scores.to(self.simulation.torch_device))
         self._rounds += 1
@@ -124,7 +126,7 @@ class BatchedEnv:
         rows = torch.arange(scenario.network.num_devices, device=world.device_id.device)
         columns = torch.broadcast_tensors(
             *(world.motion.position_m / scenario.observation.position_scale_m).unbind(-1),
-            world.attendance.active,
+            world.participation.active,
             self.simulation.byzantine,
             rows < scenario.network.curious_rows,
             scaled_loss(world.announcement.loss),
@@ -166,24 +168,6 @@ class BatchedEnv:
                 f"seed must be a non-negative integer, or {self.num_networks} of them, got {seed!r}"
             )
         return seeds
-
-
-def as_scores(actions: Any, shape: tuple[int, ...]) -> Tensor:
-    """Actions as a float32 tensor, or an error that says what is wrong with them."""
-    try:
-        given = (
-            actions
-            if isinstance(actions, Tensor)
-            else torch.from_numpy(np.array(actions, np.float32))
-        )
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"actions must be numbers of shape {shape}: {error}") from None
-    if given.shape != shape:
-        raise ValueError(f"actions must have shape {shape}, got {tuple(given.shape)}")
-    scores = given.detach().float()
-    if not math.isfinite(scores.sum(dtype=torch.float64)):
-        raise ValueError("actions must be finite, but hold NaN or infinity")
-    return scores
 
 
 batched_env = BatchedEnv

@@ -41,6 +41,6 @@ def team_means(info: dict[str, Tensor]) -> dict[str, Tensor]:
 def team_spaces(env: BatchedEnv) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
     """The observation and action spaces of all honest devices as one agent."""
     return (
-        batch_space(env.observation_space, env.num_honest),
-        batch_space(env.action_space, env.num_honest),
+        batch_space(env.observation_space, env.num_agents),
+        batch_space(env.action_space, env.num_agents),
     )

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from cflenv.envs.rendering import Picture
+from cflenv.envs.recording import Picture
 from cflenv.scenario import Scenario
 
 HONEST, CURIOUS, BYZANTINE, LINK, DROPPED = "#0072b2", "#e69f00", "#c4162a", "#4f9d84", "#777777"

@@ -43,7 +43,7 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
         self.batched = VisibleEnv(load_scenario(scenario, overrides), 1, render_mode, torch_device)
         self.render_mode = render_mode
         # TorchRL makes the names' stem a key, and it keeps "device" for itself.
-        self.possible_agents = [f"agent_{row}" for row in range(self.batched.num_honest)]
+        self.possible_agents = [f"agent_{row}" for row in range(self.batched.num_agents)]
         self.agents: list[str] = []
         self.state_space = self.batched.state_space
         # Each agent's spaces are its own, so that seeding one leaves the others alone.

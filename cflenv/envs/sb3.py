@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
-from cflenv.envs.batched import Seeds, as_scores
+from cflenv.action import as_scores
+from cflenv.envs.batched import Seeds
 from cflenv.envs.conversion import Arrays, device_infos, one_row, to_rows
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
 from cflenv.scenario import ScenarioLike
@@ -30,7 +31,7 @@ class CFLVecEnv(VecEnv):
     ) -> None:
         self.batched = VisibleEnv(scenario, num_networks, render_mode, torch_device)
         self.render_mode = render_mode
-        num_rows = num_networks * self.batched.num_honest
+        num_rows = num_networks * self.batched.num_agents
         super().__init__(num_rows, self.batched.observation_space, self.batched.action_space)
         self.metadata = dict(RENDER_METADATA)
 

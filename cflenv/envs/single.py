@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import torch
 
-from cflenv.envs.batched import as_scores
+from cflenv.action import as_scores
 from cflenv.envs.conversion import Arrays, one_row, team_means, team_spaces, to_arrays
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
 from cflenv.scenario import ScenarioLike

@@ -6,8 +6,9 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from cflenv.action import as_scores
 from cflenv.common.tensors import map_tree
-from cflenv.envs.batched import Seeds, as_scores
+from cflenv.envs.batched import Seeds
 from cflenv.envs.conversion import team_means, team_spaces
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
 from cflenv.scenario import ScenarioLike

@@ -6,10 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from pydantic import PositiveInt, ValidationInfo, field_validator
+from pydantic import ValidationInfo, field_validator
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, embedding, one_hot
 
+from cflenv.common.bounds import (
+    Count,
+)
 from cflenv.common.primitives import look_up
 from cflenv.common.randomness import Random
 from cflenv.common.settings import locate
@@ -27,13 +30,17 @@ _TEST_CHUNK = 250
 class Labelled(Data):
     """A fixed set of samples in classes."""
 
-    downsample: PositiveInt = 2
+    downsample: Count = 2
     """Side of the square of pixels that is averaged into one. Vectors stay as they are."""
-    validation_size: PositiveInt = 100
+    validation_size: Count = 100
     """Training samples that are set aside, evenly by class, as the common validation set."""
 
     @abstractmethod
     def read(self) -> Dataset: ...
+
+    @property
+    def num_scored(self) -> int:
+        return self.validation_size
 
     def load(self, torch_device: torch.device) -> "Classification":
         return Classification(self.read(), self.downsample, self.validation_size, torch_device)
@@ -73,7 +80,7 @@ def _load_named(images: Images, torch_device: torch.device) -> "Classification":
 
 
 class Classification(Task):
-    """Holdings are indices into the training set, ``[networks, devices, samples]``."""
+    """The devices' data is indices into the training set, ``[networks, devices, samples]``."""
 
     def __init__(
         self, dataset: Dataset, downsample: int, validation_size: int, torch_device: torch.device
@@ -102,6 +109,10 @@ class Classification(Task):
         self.validation = batch(dataset.x_train[held_out], dataset.y_train[held_out])
         self.test = batch(dataset.x_test, dataset.y_test)
 
+    @property
+    def train_images(self) -> Tensor | None:
+        return self.train.inputs if len(self.input_shape) == 3 else None
+
     def deal(self, partition: Partition, num_devices: int, random: Random) -> Tensor:
         shares = [
             partition(self.labels, num_devices, each) for each in random.generators("partition")
@@ -109,10 +120,10 @@ class Classification(Task):
         return torch.tensor(np.stack(shares), device=random.key.device)
 
     def draw(
-        self, holdings: Tensor, random: Random, stream: str, num_devices: int, size: int
+        self, device_data: Tensor, random: Random, stream: str, num_devices: int, size: int
     ) -> Batch:
-        picks = random.integers(stream, holdings.shape[-1], num_devices, size)
-        samples = holdings[:, :num_devices].gather(-1, picks)
+        picks = random.integers(stream, device_data.shape[-1], num_devices, size)
+        samples = device_data[:, :num_devices].gather(-1, picks)
         targets = embedding(samples, self.train.targets)  # This checks the indices.
         return Batch(look_up(self.train.inputs, samples), targets)
 
@@ -124,12 +135,12 @@ class Classification(Task):
         return outputs.mT.softmax(-2).mT - targets
 
     def validation_loss(
-        self, holdings: Tensor, objective: Objective, weights: Tensor, random: Random
+        self, device_data: Tensor, objective: Objective, weights: Tensor, random: Random
     ) -> Tensor:
         return objective.loss(weights, self.validation)
 
     def metrics(
-        self, holdings: Tensor, objective: Objective, weights: Tensor, random: Random
+        self, device_data: Tensor, objective: Objective, weights: Tensor, random: Random
     ) -> dict[str, Tensor]:
         return self.score(objective, weights, self.test)
 

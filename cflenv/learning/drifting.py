@@ -4,10 +4,13 @@ import math
 from typing import Annotated
 
 import torch
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import affine_grid, embedding, grid_sample
 
+from cflenv.common.bounds import (
+    NonNegative,
+)
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import map_tree
 from cflenv.common.types import Batch
@@ -17,15 +20,15 @@ from cflenv.learning.online import TEST_SHAPE, VALIDATION_SHAPE, Online, common_
 from cflenv.learning.partitions import Partition
 
 
-class DriftingDigits(Images, Online):
+class DriftingDigits(Online, Images):
     """A task is a mix of classes, a labelling of them, and an angle by which images are turned.
 
     Devices draw from the whole training set by their task, so ``partition`` plays no part.
     """
 
-    class_skew: NonNegativeFloat = 2.0
+    class_skew: NonNegative = 2.0
     """Standard deviation of the logarithm of a class's share. 0 makes classes equally likely."""
-    label_shuffle: NonNegativeFloat = 1.0
+    label_shuffle: NonNegative = 1.0
     """Classes are labelled in the order of ``class + label_shuffle · trait``; 0 keeps them."""
     rotation_deg: Annotated[float, Field(ge=0, le=360)] = 15.0
     """Standard deviation of the angle."""
@@ -52,7 +55,7 @@ class _Stock:
 
 
 class DriftingClassification(Classification):
-    """Holdings are each device's ellipse of traits: two per class, then the angle.
+    """A device's data is an ellipse of traits: two per class, then the angle.
 
     Models are scored after adapting to a task that no device has. They adapt on training images,
     and are scored on validation images for the reward, and on test images for the metrics.
@@ -76,13 +79,13 @@ class DriftingClassification(Classification):
         return self.settings.draw_ellipses(random, num_devices, self._num_traits)
 
     def draw(
-        self, holdings: Tensor, random: Random, stream: str, num_devices: int, size: int
+        self, device_data: Tensor, random: Random, stream: str, num_devices: int, size: int
     ) -> Batch:
-        traits = self.settings.traits(holdings[:, :num_devices], random.round)
+        traits = self.settings.traits(device_data[:, :num_devices], random.round)
         return self._sample(self._train_stock, traits, random, stream, size)
 
     def validation_loss(
-        self, holdings: Tensor, objective: Objective, weights: Tensor, random: Random
+        self, device_data: Tensor, objective: Objective, weights: Tensor, random: Random
     ) -> Tensor:
         losses = [
             objective.loss(self.settings.adapt(objective, weights, support), query)
@@ -91,7 +94,7 @@ class DriftingClassification(Classification):
         return torch.stack(losses).mean(0)
 
     def metrics(
-        self, holdings: Tensor, objective: Objective, weights: Tensor, random: Random
+        self, device_data: Tensor, objective: Objective, weights: Tensor, random: Random
     ) -> dict[str, Tensor]:
         """Means over unseen tasks, which are the same throughout an episode."""
         scores = [

@@ -13,7 +13,7 @@ from torch import Tensor
 from cflenv.common.kernels import Span, compilable, filled, in_threads, kernel
 from cflenv.common.prefetch import prefetch
 from cflenv.common.primitives import MAX_NORM, is_bounded
-from cflenv.learning.objective import Slope
+from cflenv.learning.objective import LossGradient
 from cflenv.learning.products import add_gradient
 
 _ONE = np.float32(1)
@@ -47,13 +47,13 @@ def _variance(span: Span, messages: Any, prior_variance: float, variances: Any) 
             variances[row, i] = prior / (messages[row, 1, i] + _ONE)
 
 
-def natural_step(message: Tensor, slope: Slope, rate: float) -> Tensor:
+def natural_step(message: Tensor, gradient: LossGradient, rate: float) -> Tensor:
     """``ρ += rate · Σg²``, then ``mean −= rate · Σg / ρ``."""
-    if slope.factors and (arrays := slope.factors.for_kernel(message)):
-        bias = slope.factors.bias
+    if gradient.factors and (arrays := gradient.factors.for_kernel(message)):
+        bias = gradient.factors.bias
         return filled(_natural_step, message.shape, _rows(message), *arrays, bias, rate, effort=4)
-    squares = slope.squares
-    return message + rate * torch.cat([squares * mean(message) - slope.total, squares], -1)
+    squares = gradient.squares
+    return message + rate * torch.cat([squares * mean(message) - gradient.total, squares], -1)
 
 
 @kernel

@@ -3,21 +3,26 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    Count,
+    Positive,
+)
 from cflenv.common.primitives import is_bounded
 from cflenv.common.settings import Part
 from cflenv.common.types import Batch, Update
 from cflenv.learning import gaussian
-from cflenv.learning.models import Spread
+from cflenv.learning.models import WeightSpread
 from cflenv.learning.objective import Objective
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingContext:
     """All that a local step depends on, besides the model and the batch."""
 
     objective: Objective
@@ -30,13 +35,15 @@ class Lesson:
 class Learner(Part):
     """Local training. By default a message is the weights themselves."""
 
-    batch_size: PositiveInt = 16
+    batch_size: Count = 16
     """Samples per step, drawn with replacement from the device's own data."""
-    local_steps: PositiveInt = 1
+    local_steps: Annotated[int, Field(gt=0, le=10_000)] = 1
     """Steps per round."""
 
     @abstractmethod
-    def step(self, message: Tensor, batch: Batch, lesson: Lesson) -> tuple[Tensor, Tensor]:
+    def step(
+        self, message: Tensor, batch: Batch, context: TrainingContext
+    ) -> tuple[Tensor, Tensor]:
         """The message after one step, and the loss that the step saw."""
 
     @property
@@ -47,11 +54,16 @@ class Learner(Part):
     def samples_per_round(self) -> int:
         return self.samples_per_step * self.local_steps
 
-    def __call__(self, start: Tensor, batch: Batch, lesson: Lesson) -> Update:
+    @property
+    def precision_rate(self) -> float | None:
+        """What a sample adds to a precision per squared gradient, if messages hold precisions."""
+        return None
+
+    def __call__(self, start: Tensor, batch: Batch, context: TrainingContext) -> Update:
         """One round of training on ``samples_per_round`` samples."""
         message, losses = start, []
         for index, piece in enumerate(batch.split(self.samples_per_step)):
-            message, loss = self.step(message, piece, _for_step(lesson, index))
+            message, loss = self.step(message, piece, _for_step(context, index))
             losses.append(loss)
         return Update(start, batch, message, torch.stack(losses).mean(0))
 
@@ -75,22 +87,26 @@ class Learner(Part):
         return is_bounded(messages)
 
 
-def _for_step(lesson: Lesson, index: int) -> Lesson:
-    noise = lesson.noise
+def _for_step(context: TrainingContext, index: int) -> TrainingContext:
+    noise = context.noise
     if noise is None:
-        return lesson
-    return Lesson(lesson.objective, lesson.round, lambda name, n: noise(f"{name}, step {index}", n))
+        return context
+    return TrainingContext(
+        context.objective, context.round, lambda name, n: noise(f"{name}, step {index}", n)
+    )
 
 
 class Sgd(Learner):
     """Plain stochastic gradient descent."""
 
-    learning_rate: PositiveFloat = 0.2
+    learning_rate: Positive = 0.2
     """The factor on a batch's mean gradient."""
 
-    def step(self, message: Tensor, batch: Batch, lesson: Lesson) -> tuple[Tensor, Tensor]:
-        slope = lesson.objective.slope(message, batch)
-        return slope.descend(message, self.learning_rate / self.batch_size), slope.loss
+    def step(
+        self, message: Tensor, batch: Batch, context: TrainingContext
+    ) -> tuple[Tensor, Tensor]:
+        gradient = context.objective.gradient(message, batch)
+        return gradient.descend(message, self.learning_rate / self.batch_size), gradient.loss
 
 
 class Bayes(Learner):
@@ -104,18 +120,23 @@ class Bayes(Learner):
     the scale of the weights, and every rule guards precisions as it guards means.
     """
 
-    prior_precision: PositiveFloat = 1000.0
+    prior_precision: Positive = 1000.0
     """Precision of every weight at the start."""
-    likelihood_weight: PositiveFloat = 20.0
+    likelihood_weight: Positive = 20.0
     """c: how many observations each sample counts for."""
 
-    def step(self, message: Tensor, batch: Batch, lesson: Lesson) -> tuple[Tensor, Tensor]:
+    def step(
+        self, message: Tensor, batch: Batch, context: TrainingContext
+    ) -> tuple[Tensor, Tensor]:
         mean, spread = gaussian.mean(message), None
-        if lesson.noise:
-            spread = Spread(gaussian.variance(message, self.prior_precision), lesson.noise)
-        slope = lesson.objective.slope(mean, batch, spread=spread, squares=True)
-        rate = self.likelihood_weight / self.prior_precision
-        return gaussian.natural_step(message, slope, rate), slope.loss
+        if context.noise:
+            spread = WeightSpread(gaussian.variance(message, self.prior_precision), context.noise)
+        gradient = context.objective.gradient(mean, batch, spread=spread, squares=True)
+        return gaussian.natural_step(message, gradient, self.precision_rate), gradient.loss
+
+    @property
+    def precision_rate(self) -> float:
+        return self.likelihood_weight / self.prior_precision
 
     def encode(self, weights: Tensor) -> Tensor:
         return torch.cat([weights, torch.zeros_like(weights)], -1)

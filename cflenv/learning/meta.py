@@ -3,11 +3,14 @@
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    NonNegative,
+    Positive,
+)
 from cflenv.common.types import Batch
-from cflenv.learning.learners import Learner, Lesson
+from cflenv.learning.learners import Learner, TrainingContext
 from cflenv.learning.objective import Objective
 
 
@@ -19,11 +22,11 @@ class Meta(Learner):
     device reports is that of the adapted model on S′.
     """
 
-    beta: PositiveFloat = 60.0
+    beta: Positive = 60.0
     """β in the step size."""
-    gamma: NonNegativeFloat = 100.0
+    gamma: NonNegative = 100.0
     """γ in the step size: the number of rounds after which it has about halved."""
-    adaptation_rate: NonNegativeFloat | Literal["scheduled"] = 0.05
+    adaptation_rate: NonNegative | Literal["scheduled"] = 0.05
     """α′. ``"scheduled"`` makes it α, as in Algorithm 1; a large α′ can derail a neural network."""
     hessian: bool = False
     """Whether the meta-gradient keeps the factor ``I − α′·∇²f(w; S)`` of eq. 14."""
@@ -32,10 +35,12 @@ class Meta(Learner):
     def samples_per_step(self) -> int:
         return 2 * self.batch_size
 
-    def step(self, message: Tensor, batch: Batch, lesson: Lesson) -> tuple[Tensor, Tensor]:
-        objective = lesson.objective
+    def step(
+        self, message: Tensor, batch: Batch, context: TrainingContext
+    ) -> tuple[Tensor, Tensor]:
+        objective = context.objective
         support, query = batch.split(self.batch_size)
-        rate = self.beta / (self.gamma + 1 + lesson.round.to(message.dtype))
+        rate = self.beta / (self.gamma + 1 + context.round.to(message.dtype))
         adaptation_rate = rate if self.adaptation_rate == "scheduled" else self.adaptation_rate
 
         def adapt(weights: Tensor) -> Tensor:
@@ -45,14 +50,14 @@ class Meta(Learner):
             # A start that several batches share would get the sum of their products.
             shape = torch.broadcast_shapes(message.shape, (*support.inputs.shape[:-2], 1))
             weights, pull_back = torch.func.vjp(adapt, message.expand(shape))[:2]
-            slope = objective.slope(weights, query)
-            (total,) = pull_back(slope.total)
+            gradient = objective.gradient(weights, query)
+            (total,) = pull_back(gradient.total)
         else:
-            slope = objective.slope(adapt(message), query)
-            total = slope.total
-        return message.addcmul(total, rate, value=-1 / self.batch_size), slope.loss
+            gradient = objective.gradient(adapt(message), query)
+            total = gradient.total
+        return message.addcmul(total, rate, value=-1 / self.batch_size), gradient.loss
 
 
 def adapted(objective: Objective, weights: Tensor, batch: Batch, rate: Tensor | float) -> Tensor:
     """Odeyomi's U: the weights after one gradient step on a batch."""
-    return weights - rate / batch.inputs.shape[-2] * objective.slope(weights, batch).total
+    return weights - rate / batch.inputs.shape[-2] * objective.gradient(weights, batch).total

@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Annotated
 
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from cflenv.common.randomness import Random
@@ -15,7 +16,7 @@ from cflenv.learning.products import Factors, affine
 
 
 @dataclass(frozen=True)
-class Spread:
+class WeightSpread:
     """Gaussian uncertainty about the weights, for a pass that samples them."""
 
     variance: Tensor  # like the weights
@@ -65,10 +66,18 @@ class Architecture(ABC):
         inputs: Tensor,
         loss_gradient: Callable[[Tensor], Tensor],
         *,
-        spread: Spread | None = None,
+        spread: WeightSpread | None = None,
         squares: bool = False,
     ) -> Gradient | FactoredGradient:
         """Sums of per-sample gradients. Autograd can differentiate them again."""
+
+    def dense_layers(self, weights: Tensor) -> list[Tensor] | None:
+        """Views ``[inputs + 1, units]`` of the weights, if all layers are dense with biases."""
+        return None
+
+    def num_working_values(self, num_passed: int, num_gradients: int) -> int:
+        """About what so many samples' activations and gradients take, to estimate memory."""
+        return num_gradients * self.num_weights
 
 
 class Model(Part):
@@ -91,7 +100,9 @@ class Linear(Model):
 class Mlp(Model):
     """Dense layers with ReLU between them."""
 
-    hidden: tuple[PositiveInt, ...] = (16,)
+    hidden: Annotated[tuple[Annotated[int, Field(gt=0, le=100_000)], ...], Field(max_length=32)] = (
+        16,
+    )
     """Width of each hidden layer."""
 
     def build_for(self, input_shape: tuple[int, ...], num_outputs: int) -> "Dense":
@@ -116,6 +127,12 @@ class Dense(Architecture):
         pieces = zip(weights.split_with_sizes(self._sizes, -1), self.shapes, strict=True)
         return [piece.view(*piece.shape[:-1], -1, fan_out) for piece, (_, fan_out) in pieces]
 
+    def dense_layers(self, weights: Tensor) -> list[Tensor] | None:
+        return self.layers(weights) if self.bias else None
+
+    def num_working_values(self, num_passed: int, num_gradients: int) -> int:
+        return num_passed * sum(fan_out for _, fan_out in self.shapes)
+
     def initial(self, random: Random) -> Tensor:
         """He's uniform initialization, with zero biases."""
         weights = 2 * random.uniform("initial model", self.num_weights) - 1
@@ -136,7 +153,7 @@ class Dense(Architecture):
         inputs: Tensor,
         loss_gradient: Callable[[Tensor], Tensor],
         *,
-        spread: Spread | None = None,
+        spread: WeightSpread | None = None,
         squares: bool = False,
     ) -> Gradient | FactoredGradient:
         """With a ``spread``, every sample sees its own draw of the weights.

@@ -6,16 +6,16 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
 import torch
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 from torch.overrides import TorchFunctionMode
 
 from cflenv.common.randomness import Random
-from cflenv.learning.models import Architecture, Gradient, Model, Spread
+from cflenv.learning.models import Architecture, Gradient, Model, WeightSpread
 
 # Passing this many samples at a time bounds the memory of activations.
 _SAMPLES_PER_PASS = 4096
@@ -44,7 +44,10 @@ class TorchModel(Model):
 class Cnn(TorchModel):
     """3 × 3 convolutions of stride 2 with ReLU, then one dense layer."""
 
-    channels: tuple[PositiveInt, ...] = (8, 16)
+    channels: Annotated[tuple[Annotated[int, Field(gt=0, le=1024)], ...], Field(max_length=32)] = (
+        8,
+        16,
+    )
     """Of each convolution."""
 
     def make(self, input_shape: tuple[int, ...], num_outputs: int) -> nn.Module:
@@ -122,7 +125,7 @@ class Functional(Architecture):
         inputs: Tensor,
         loss_gradient: Callable[[Tensor], Tensor],
         *,
-        spread: Spread | None = None,
+        spread: WeightSpread | None = None,
         squares: bool = False,
     ) -> Gradient:
         """With a ``spread``, every sample sees its own draw of the weights."""

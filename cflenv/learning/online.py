@@ -1,9 +1,14 @@
 """Online tasks, which differ by device and drift in time, and how a model is adapted to one."""
 
+from typing import Annotated
+
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    NonNegative,
+)
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Settings
 from cflenv.common.types import Batch
@@ -22,12 +27,16 @@ class Online(Settings):
     They are standard normal in every round, so a fresh draw is an unseen task of the same family.
     """
 
-    drift: NonNegativeFloat = 0.3
+    drift: NonNegative = 0.3
     """Radians per round. Tasks that are π/2 apart are independent; 0 keeps each device's task."""
-    adaptation_rate: NonNegativeFloat = 0.4
+    adaptation_rate: NonNegative = 0.4
     """Size of the one gradient step that adapts a model to a task, whatever learner trained it."""
-    adaptation_size: PositiveInt = 16
+    adaptation_size: Annotated[int, Field(gt=0, le=10_000)] = 16
     """Samples that this step is given."""
+
+    @property
+    def num_adapted_on(self) -> int:
+        return TEST_SHAPE[0] * self.adaptation_size
 
     def draw_ellipses(self, random: Random, num_devices: int, num_traits: int) -> Tensor:
         """Each device's a and b, ``[networks, devices, 2, traits]``."""

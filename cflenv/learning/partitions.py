@@ -1,11 +1,16 @@
 """How a labelled data set is shared out among devices."""
 
 from abc import abstractmethod
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field
 
+from cflenv.common.bounds import (
+    Count,
+    Positive,
+)
 from cflenv.common.settings import Part
 
 Indices = NDArray[np.int64]
@@ -17,7 +22,7 @@ class Partition(Part):
     No two devices share a sample until a class runs out; it is then dealt again from its start.
     """
 
-    samples_per_device: PositiveInt = 500
+    samples_per_device: Count = 500
     """How many samples each device holds."""
 
     @abstractmethod
@@ -39,7 +44,7 @@ class Iid(Partition):
 class Dirichlet(Partition):
     """Each device draws its class shares from a symmetric Dirichlet distribution."""
 
-    alpha: PositiveFloat = 0.5
+    alpha: Positive = 0.5
     """The concentration per class. Smaller is less even."""
 
     def __call__(
@@ -55,7 +60,7 @@ class Dirichlet(Partition):
 class Shards(Partition):
     """Each device holds a few equal shards, each of one class. Classes are dealt out in turn."""
 
-    shards_per_device: PositiveInt = 2
+    shards_per_device: Annotated[int, Field(gt=0, le=10_000)] = 2
     """Also the most classes that a device can have."""
 
     def __call__(

@@ -2,12 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import pad
 
+from cflenv.common.bounds import (
+    NonNegative,
+)
 from cflenv.common.randomness import Random
 from cflenv.common.types import Batch
 from cflenv.learning.models import Dense, Model
@@ -19,20 +23,20 @@ from cflenv.learning.task import Data, Task
 _INPUT_VARIANCE = 1 / 3
 
 
-class Regression(Data, Online):
+class Regression(Online, Data):
     """Inputs are uniform in (−1, 1), and ``y = ⟨θ, x⟩ + noise`` (Odeyomi's eq. 27).
 
     A task's θ is ``ω₀ + spread · traits``, where the first half of ω₀, rounded down, is 1 and the
     rest 0. The loss is half the squared error plus the ridge penalty. ``partition`` plays no part.
     """
 
-    dimension: PositiveInt = 3
+    dimension: Annotated[int, Field(gt=0, le=10_000)] = 3
     """Length of x and of θ."""
-    ridge: NonNegativeFloat = 1.0
+    ridge: NonNegative = 1.0
     """λ in the penalty ``λ/2 · ‖w‖²``."""
-    noise: NonNegativeFloat = 1.0
+    noise: NonNegative = 1.0
     """Standard deviation of the labels' noise."""
-    spread: NonNegativeFloat = 0.0
+    spread: NonNegative = 0.0
     """Standard deviation of θ between tasks. 0 is the paper's single, stationary task."""
 
     def load(self, torch_device: torch.device) -> "RegressionTask":
@@ -52,7 +56,7 @@ class _DenseFromZero(Dense):
 
 
 @dataclass(frozen=True)
-class Holdings:
+class DeviceTasks:
     """With m the minimizer of a device's task, and w the model that the device brought to it."""
 
     ellipses: Tensor  # [networks, devices, 2, dimension]
@@ -78,15 +82,17 @@ class RegressionTask(Task):
         test = self._sample(self.typical[None, None], random, "test", math.prod(TEST_SHAPE))
         self.test = Batch(test.inputs[0, 0], test.targets[0, 0])
 
-    def deal(self, partition: Partition, num_devices: int, random: Random) -> Holdings:
+    def deal(self, partition: Partition, num_devices: int, random: Random) -> DeviceTasks:
         ellipses = self.settings.draw_ellipses(random, num_devices, self.settings.dimension)
         zeros = torch.zeros_like(ellipses[:, :, 0], dtype=torch.float64)
-        return Holdings(ellipses, zeros, zeros.sum(-1))
+        return DeviceTasks(ellipses, zeros, zeros.sum(-1))
 
     def draw(
-        self, holdings: Holdings, random: Random, stream: str, num_devices: int, size: int
+        self, device_data: DeviceTasks, random: Random, stream: str, num_devices: int, size: int
     ) -> Batch:
-        truth = self._truth(self.settings.traits(holdings.ellipses[:, :num_devices], random.round))
+        truth = self._truth(
+            self.settings.traits(device_data.ellipses[:, :num_devices], random.round)
+        )
         return self._sample(truth, random, stream, size)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -96,43 +102,46 @@ class RegressionTask(Task):
         return outputs - targets
 
     def validation_loss(
-        self, holdings: Holdings, objective: Objective, weights: Tensor, random: Random
+        self, device_data: DeviceTasks, objective: Objective, weights: Tensor, random: Random
     ) -> Tensor:
         common = common_random(weights.device)
         return self._unseen_loss(objective, weights, common, "validation", *VALIDATION_SHAPE)
 
     def metrics(
-        self, holdings: Holdings, objective: Objective, weights: Tensor, random: Random
+        self, device_data: DeviceTasks, objective: Objective, weights: Tensor, random: Random
     ) -> dict[str, Tensor]:
         loss = self._unseen_loss(objective, weights, random.at_round(0), "test", *TEST_SHAPE)
         if not self._is_linear(objective):
             return {"loss": loss}
         return {
             "loss": loss,
-            "regret": self.regret(holdings, weights.shape[1], random.round).to(weights.dtype),
+            "regret": self.regret(device_data, weights.shape[1], random.round).to(weights.dtype),
             "distance": (weights - self.best_initializer).norm(dim=-1),
         }
 
-    def regret(self, holdings: Holdings, num_honest: int, num_rounds: Tensor) -> Tensor:
+    def regret(self, device_data: DeviceTasks, num_honest: int, num_rounds: Tensor) -> Tensor:
         """Each honest device's share of eq. 12, over the rounds so far."""
-        minimizers, misses = holdings.minimizers[:, :num_honest], holdings.misses[:, :num_honest]
+        minimizers, misses = (
+            device_data.minimizers[:, :num_honest],
+            device_data.misses[:, :num_honest],
+        )
         best = minimizers.mean(1, keepdim=True) / num_rounds[:, None, None].clamp(min=1)
         best_misses = (best * (num_rounds[:, None, None] * best - 2 * minimizers)).sum(-1)
         shrinkage = 1 - self.settings.adaptation_rate * self.curvature
         return self.curvature / 2 * shrinkage**2 * (misses - best_misses)
 
     def advance(
-        self, holdings: Holdings, objective: Objective, weights: Tensor, random: Random
-    ) -> Holdings:
+        self, device_data: DeviceTasks, objective: Objective, weights: Tensor, random: Random
+    ) -> DeviceTasks:
         """Charges each model on the task that it meets next, which it has not trained on."""
         if not self._is_linear(objective):
-            return holdings
-        num_honest, num_devices = weights.shape[1], holdings.misses.shape[1]
-        truth = self._truth(self.settings.traits(holdings.ellipses, random.round + 1))
+            return device_data
+        num_honest, num_devices = weights.shape[1], device_data.misses.shape[1]
+        truth = self._truth(self.settings.traits(device_data.ellipses, random.round + 1))
         minimizer = self._minimizer(truth).double()
         miss = (weights * (weights - 2 * minimizer[:, :num_honest])).sum(-1)
-        misses = holdings.misses + pad(miss, (0, num_devices - num_honest))
-        return replace(holdings, minimizers=holdings.minimizers + minimizer, misses=misses)
+        misses = device_data.misses + pad(miss, (0, num_devices - num_honest))
+        return replace(device_data, minimizers=device_data.minimizers + minimizer, misses=misses)
 
     def _is_linear(self, objective: Objective) -> bool:
         model = objective.architecture

@@ -6,13 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    NonNegative,
+    Positive,
+)
 from cflenv.common.quantile import to_normal
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
-from cflenv.common.tensors import choose, take
+from cflenv.common.tensors import choose, pair_key, take
 from cflenv.network.graph import own_rows
 
 _NUM_FADING_PATHS = 32
@@ -20,7 +24,7 @@ _NUM_SHADOW_WAVES = 16
 # Powers and delays stay finite in float32 however far apart devices are.
 _MIN_GAIN = 1e-30
 
-Spread = Annotated[float, Field(ge=0, le=50)]
+DeviationDb = Annotated[float, Field(ge=0, le=50)]
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Pairs:
     def of(cls, other: Tensor, position_m: Tensor, round_s: float) -> "Pairs":
         here_m, there_m = position_m[:, :, None], take(position_m, other)
         owner = own_rows(other)
-        key = torch.minimum(owner, other).add_(torch.maximum(owner, other), alpha=2**20)
+        key = pair_key(owner.maximum(other), owner.minimum(other))
         return cls(here_m, there_m, (there_m - here_m).norm(dim=-1), other, key, round_s)
 
     def time_s(self, random: Random) -> Tensor:
@@ -69,15 +73,15 @@ class Channel(Part):
     """n in the path gain d⁻ⁿ, which is flat below 1 m."""
     loss_at_1m_db: Annotated[float, Field(ge=-100, le=200)] = 0.0
     """A further loss, the same at every distance."""
-    shadowing_db: Spread = 0.0
+    shadowing_db: DeviationDb = 0.0
     """Standard deviation of log-normal shadowing."""
-    shadowing_distance_m: PositiveFloat = 50.0
+    shadowing_distance_m: Positive = 50.0
     """How far one end must move for the correlation of shadowing to fall to 1/e."""
-    doppler_hz: NonNegativeFloat | None = None
+    doppler_hz: NonNegative | None = None
     """Largest Doppler shift, speed · carrier / c. Unset: each round fades independently."""
-    estimate_age_s: NonNegativeFloat = 0.0
+    estimate_age_s: NonNegative = 0.0
     """How long before a transmission its fading was measured."""
-    estimate_error_db: Spread = 0.0
+    estimate_error_db: DeviationDb = 0.0
     """Standard deviation of the estimate's log-normal error."""
 
     @model_validator(mode="after")
@@ -136,7 +140,7 @@ class Rayleigh(Channel):
 class Rician(Channel):
     """A steady line of sight beside the scattered paths, with unit mean power in all."""
 
-    k_factor: NonNegativeFloat = 4.0
+    k_factor: NonNegative = 4.0
     """K: the power of the line of sight over that of the scattered paths, as a plain ratio."""
 
     def fading(self, pairs: Pairs, random: Random) -> Tensor:

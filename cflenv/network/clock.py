@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 import torch
-from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    NonNegative,
+)
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
 from cflenv.common.tensors import Tree
@@ -39,7 +41,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Dispatch:
+class Outbox:
     """What is sent in one phase."""
 
     phase: int  # from 0
@@ -69,11 +71,11 @@ class Clock(Part):
     keeps_pace: ClassVar[bool] = True
     """Whether every device finishes its training within the round."""
 
-    compute_s: NonNegativeFloat | None = None
+    compute_s: NonNegative | None = None
     """How long a typical device trains in a round. Unset: ``network.round_s`` less Γ."""
 
     @abstractmethod
-    def __call__(self, mail: Tree, dispatch: Dispatch, timing: Timing) -> tuple[Delivery, Tree]: ...
+    def __call__(self, mail: Tree, outbox: Outbox, timing: Timing) -> tuple[Delivery, Tree]: ...
 
     def timing(self, round_s: float, max_delay_s: float) -> Timing:
         round_s = max(round_s, max_delay_s)
@@ -96,8 +98,8 @@ class Clock(Part):
 class Rounds(Clock):
     """Synchronous rounds: a message arrives within Γ, or its sender gives up."""
 
-    def __call__(self, mail: Tree, dispatch: Dispatch, timing: Timing) -> tuple[Delivery, Tree]:
-        return within_deadline(dispatch, timing), mail
+    def __call__(self, mail: Tree, outbox: Outbox, timing: Timing) -> tuple[Delivery, Tree]:
+        return within_deadline(outbox, timing), mail
 
     def timing(self, round_s: float, max_delay_s: float) -> Timing:
         timing = super().timing(round_s, max_delay_s)
@@ -109,11 +111,9 @@ class Rounds(Clock):
         return timing
 
 
-def within_deadline(dispatch: Dispatch, timing: Timing) -> Delivery:
+def within_deadline(outbox: Outbox, timing: Timing) -> Delivery:
     """The messages that take no longer than Γ."""
-    transfer, sender = dispatch.transfer, dispatch.peers.device
+    transfer, sender = outbox.transfer, outbox.peers.device
     on_time = transfer.sent & (transfer.delay_s <= timing.max_delay_s * (1 + ROUNDING))
-    inbox = Inbox(
-        dispatch.pool, sender, sender, torch.zeros_like(sender), dispatch.incoming(on_time)
-    )
+    inbox = Inbox(outbox.pool, sender, sender, torch.zeros_like(sender), outbox.incoming(on_time))
     return Delivery(inbox, transfer.delay_s.clamp(max=timing.max_delay_s))

@@ -1,11 +1,16 @@
 """The clustered topology that Yang compares with."""
 
+from dataclasses import replace
+
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    Count,
+)
 from cflenv.common.tensors import take
-from cflenv.network.links import Links, Phase, Scene
+from cflenv.common.types import Inbox, Outcome
+from cflenv.network.links import LinkContext, Links, Phase
 
 _NUM_ELECTIONS = 3
 
@@ -19,19 +24,19 @@ class Clusters(Links):
     is left stays alone for the round.
     """
 
-    max_members: PositiveInt = 3
+    max_members: Count = 3
     """Members per head. A head shares its bandwidth among them when it replies."""
     byzantine_heads: bool = True
     """Whether an attacker can be elected. False is an idealization that uses ground truth."""
     members_screen: bool = True
     """Whether members refuse a reply that the aggregation rule rejects."""
 
-    def __call__(self, scene: Scene) -> list[Phase]:
-        peers = scene.neighbors
-        ticket = scene.random.uniform("election", len(scene.byzantine))
+    def __call__(self, context: LinkContext) -> list[Phase]:
+        peers = context.neighbors
+        ticket = context.random.uniform("election", len(context.byzantine))
         if not self.byzantine_heads:
-            ticket = ticket.masked_fill(scene.byzantine, 0)
-        free = scene.present
+            ticket = ticket.masked_fill(context.byzantine, 0)
+        free = context.present
         leads = torch.zeros_like(peers.mutual)
         for _ in range(_NUM_ELECTIONS):
             available = peers.mutual & take(free, peers.device)
@@ -41,7 +46,16 @@ class Clusters(Links):
             leads = leads | admits
             free = free & ~head & ~(applies & peers.opposite(admits)).any(-1)
         upload = Phase(peers, peers.mutual & peers.opposite(leads))
-        return [upload, Phase(peers, leads, adopt_from=0.5 if self.members_screen else 0.0)]
+        return [upload, Phase(peers, leads, after_rule=self._adopt)]
+
+    def _adopt(self, own: Tensor, inbox: Inbox, outcome: Outcome) -> Outcome:
+        """A head's reply is a finished aggregate, so it replaces the member's model."""
+        passed = outcome.verdict >= (0.5 if self.members_screen else 0.0)
+        # One message is too few for most rules to judge; a member then trusts its head.
+        trusted = inbox.valid & (passed | outcome.fallback[..., None])
+        adopts, slot = trusted.max(-1, keepdim=True)
+        model = torch.where(adopts, take(inbox.pool, inbox.row.gather(-1, slot)[..., 0]), own)
+        return replace(outcome, model=model, verdict=trusted.to(own.dtype))
 
 
 def _first(mask: Tensor, count: int) -> Tensor:

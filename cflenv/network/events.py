@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import take
 from cflenv.common.types import Inbox
-from cflenv.network.clock import ROUNDING, Clock, Delivery, Dispatch, Timing, within_deadline
+from cflenv.network.clock import ROUNDING, Clock, Delivery, Outbox, Timing, within_deadline
 from cflenv.network.graph import own_rows
 
 LogDeviation = Annotated[float, Field(ge=0, le=5)]
@@ -64,22 +64,22 @@ class Event(Clock):
         lasting = self.speed_spread * random.at_round(0).normal("speed", num_devices)
         return (lasting + self.jitter * random.normal("jitter", num_devices)).exp()
 
-    def __call__(self, mail: Mail, dispatch: Dispatch, timing: Timing) -> tuple[Delivery, Mail]:
-        if dispatch.phase:
-            return self._follow_up(mail, dispatch, timing)
-        peers, transfer = dispatch.peers, dispatch.transfer
+    def __call__(self, mail: Mail, outbox: Outbox, timing: Timing) -> tuple[Delivery, Mail]:
+        if outbox.phase:
+            return self._follow_up(mail, outbox, timing)
+        peers, transfer = outbox.peers, outbox.transfer
         _, num_devices, num_slots = peers.device.shape
         close_s = timing.round_s + ROUNDING * timing.max_delay_s
         expiry_s = close_s + self.max_age * timing.round_s
 
         sender = torch.cat([peers.device, mail.sender], -1)
-        incoming = dispatch.incoming(transfer.sent)
+        incoming = outbox.incoming(transfer.sent)
         delay_s = torch.where(incoming, peers.opposite(transfer.delay_s), torch.inf)
         wait_s = torch.cat([delay_s, mail.due_s.clamp(min=0)], -1)
-        start_s = dispatch.ready_s.maximum(mail.radio_free_s)
+        start_s = outbox.ready_s.maximum(mail.radio_free_s)
         arrived, due_s = _play(sender, wait_s, start_s, num_slots, close_s)
-        pool = torch.cat([dispatch.pool, mail.pools], 1)
-        inbox = self._pack(pool, sender, arrived & dispatch.listening[..., None], num_slots)
+        pool = torch.cat([outbox.pool, mail.pools], 1)
+        inbox = self._pack(pool, sender, arrived & outbox.listening[..., None], num_slots)
 
         time_left_s = (expiry_s - start_s).clamp(min=0)[..., None]
         airtime_s = transfer.delay_s.minimum(time_left_s)
@@ -96,11 +96,11 @@ class Event(Clock):
         )
         return Delivery(inbox, airtime_s, marks), _after(mail, timing.round_s)
 
-    def _follow_up(self, mail: Mail, dispatch: Dispatch, timing: Timing) -> tuple[Delivery, Mail]:
+    def _follow_up(self, mail: Mail, outbox: Outbox, timing: Timing) -> tuple[Delivery, Mail]:
         """A further exchange, in which a device that is still training has nothing to send."""
-        delivery = within_deadline(dispatch, timing)
+        delivery = within_deadline(outbox, timing)
         direct = delivery.inbox
-        ready = dispatch.ready_s <= timing.duration_s(dispatch.phase)
+        ready = outbox.ready_s <= timing.duration_s(outbox.phase)
         sender = torch.cat([direct.sender, mail.sender], -1)
         arrived = pad(direct.valid & take(ready, direct.sender), (0, mail.sender.shape[-1]))
         inbox = self._pack(direct.pool, sender, arrived, direct.row.shape[-1])

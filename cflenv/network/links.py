@@ -6,23 +6,26 @@ from functools import lru_cache
 from typing import ClassVar
 
 import torch
-from pydantic import NonNegativeInt
 from torch import Tensor
 from torch.nn.functional import pad
 
+from cflenv.common.bounds import (
+    WholeNumber,
+)
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
-from cflenv.common.tensors import constant, rank, take
+from cflenv.common.tensors import constant, pair_key, rank, take
+from cflenv.common.types import AfterRule
 from cflenv.network.graph import Peers, own_rows
 from cflenv.network.population import Network
 
 
 @dataclass(frozen=True)
-class Scene:
+class LinkContext:
     """What links are formed from."""
 
     neighbors: Peers
-    scores: Tensor  # [networks, honest, k], the agents' actions
+    scores: Tensor  # [networks, agents, k], the agents' actions
     present: Tensor  # [networks, devices]
     device_id: Tensor  # [networks, devices], the public ids
     byzantine: Tensor  # [devices]
@@ -35,9 +38,7 @@ class Phase:
 
     peers: Peers
     sends: Tensor  # [networks, devices, slots], true only in mutual slots
-    # The phase's one message per receiver is a finished aggregate, which replaces the receiver's
-    # model if its verdict is at least this. None: messages are aggregated as usual.
-    adopt_from: float | None = None
+    after_rule: AfterRule | None = None
 
 
 class Links(Part):
@@ -46,7 +47,7 @@ class Links(Part):
     follows_actions: ClassVar[bool] = False
 
     @abstractmethod
-    def __call__(self, scene: Scene) -> list[Phase]: ...
+    def __call__(self, context: LinkContext) -> list[Phase]: ...
 
     def num_slots(self, network: Network) -> int:
         """How many slots the ``peers`` of every phase have; one at least."""
@@ -62,20 +63,20 @@ class ChosenLinks(Links):
     follows_actions = True
 
     @abstractmethod
-    def asks(self, scene: Scene) -> Tensor:
-        """Whom each honest device asks, ``[networks, honest, k]``."""
+    def asks(self, context: LinkContext) -> Tensor:
+        """Whom each agent asks, ``[networks, agents, k]``."""
 
-    def __call__(self, scene: Scene) -> list[Phase]:
-        num_byzantine = len(scene.byzantine) - scene.scores.shape[1]
-        asks = pad(self.asks(scene), (0, 0, 0, num_byzantine), value=True)
-        return [Phase(scene.neighbors, scene.neighbors.both(asks))]
+    def __call__(self, context: LinkContext) -> list[Phase]:
+        num_others = len(context.byzantine) - context.scores.shape[1]
+        asks = pad(self.asks(context), (0, 0, 0, num_others), value=True)
+        return [Phase(context.neighbors, context.neighbors.both(asks))]
 
 
 class Threshold(ChosenLinks):
     """A device asks every neighbor that it scores above 0, so it may decline them all."""
 
-    def asks(self, scene: Scene) -> Tensor:
-        return scene.scores > 0
+    def asks(self, context: LinkContext) -> Tensor:
+        return context.scores > 0
 
 
 class TopHalf(ChosenLinks):
@@ -84,11 +85,11 @@ class TopHalf(ChosenLinks):
     Ties are broken by a seeded draw.
     """
 
-    def asks(self, scene: Scene) -> Tensor:
-        _, num_honest, k = scene.scores.shape
-        neighbor = scene.neighbors.device[:, :num_honest]
-        draw = scene.random.uniform_at("ties", (own_rows(neighbor) << 20) + neighbor)
-        scores = scene.scores.masked_fill(~scene.neighbors.exists[:, :num_honest], -torch.inf)
+    def asks(self, context: LinkContext) -> Tensor:
+        _, num_agents, k = context.scores.shape
+        neighbor = context.neighbors.device[:, :num_agents]
+        draw = context.random.uniform_at("ties", pair_key(own_rows(neighbor), neighbor))
+        scores = context.scores.masked_fill(~context.neighbors.exists[:, :num_agents], -torch.inf)
         shuffle = draw.argsort(dim=-1)
         place = rank(-scores.gather(-1, shuffle))
         return torch.empty_like(place).scatter_(-1, shuffle, place) < max(k // 2, 1)
@@ -106,11 +107,11 @@ class AroundRing(Links):
     def steps(self, num_devices: int) -> tuple[int, ...]:
         """One per slot, and one at least."""
 
-    def __call__(self, scene: Scene) -> list[Phase]:
-        ids, num_devices = scene.device_id[..., None], len(scene.byzantine)
+    def __call__(self, context: LinkContext) -> list[Phase]:
+        ids, num_devices = context.device_id[..., None], len(context.byzantine)
         steps = constant(self.steps(num_devices), ids.device)
-        device = take(scene.device_id.argsort(), (ids + steps) % num_devices)
-        peers = _among_present(device, device != own_rows(device), scene.present)
+        device = take(context.device_id.argsort(), (ids + steps) % num_devices)
+        peers = _among_present(device, device != own_rows(device), context.present)
         return [Phase(peers, peers.mutual)]
 
     def num_slots(self, network: Network) -> int:
@@ -134,12 +135,12 @@ class Ring(AroundRing):
 class Graph(Links):
     """A given directed graph."""
 
-    edges: tuple[tuple[NonNegativeInt, NonNegativeInt], ...]
+    edges: tuple[tuple[WholeNumber, WholeNumber], ...]
     """``[sender, receiver]`` pairs. Honest devices are numbered first, from 0."""
 
-    def __call__(self, scene: Scene) -> list[Phase]:
-        device, exists, sends = _slots(self.edges, len(scene.byzantine), scene.present.device)
-        peers = _among_present(device, exists, scene.present)
+    def __call__(self, context: LinkContext) -> list[Phase]:
+        device, exists, sends = _slots(self.edges, len(context.byzantine), context.present.device)
+        peers = _among_present(device, exists, context.present)
         return [Phase(peers, peers.mutual & sends)]
 
     def num_slots(self, network: Network) -> int:

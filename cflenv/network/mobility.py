@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import torch
-from pydantic import PositiveFloat, model_validator
+from pydantic import model_validator
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    Positive,
+    Real,
+)
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
 from cflenv.common.tensors import Tree, choose
@@ -55,7 +59,7 @@ class Static(Mobility):
 
     keeps_everyone = True
 
-    positions_m: tuple[tuple[float, float], ...] | None = None
+    positions_m: tuple[tuple[Real, Real], ...] | None = None
     """An ``[x, y]`` for each device. Who stands where is drawn anew each episode."""
 
     def start(self, network: Network, random: Random) -> Motion:
@@ -78,9 +82,9 @@ class SpeedRange(Mobility):
 
     keeps_everyone = True
 
-    min_speed_mps: PositiveFloat = 1.0
+    min_speed_mps: Positive = 1.0
     """The slowest speed that is drawn."""
-    max_speed_mps: PositiveFloat = 10.0
+    max_speed_mps: Positive = 10.0
     """The fastest."""
 
     @model_validator(mode="after")
@@ -143,9 +147,9 @@ class GaussMarkov(Mobility):
 
     keeps_everyone = True
 
-    mean_speed_mps: PositiveFloat = 5.0
+    mean_speed_mps: Positive = 5.0
     """The mean of the speed's Rayleigh distribution."""
-    memory_s: PositiveFloat = 20.0
+    memory_s: Positive = 20.0
     """The time in which the correlation of velocity falls to 1/e."""
 
     def start(self, network: Network, random: Random) -> Motion:

@@ -2,8 +2,12 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, model_validator
 
+from cflenv.common.bounds import (
+    Positive,
+    WholeNumber,
+)
 from cflenv.common.settings import Settings
 
 
@@ -14,17 +18,17 @@ class Network(Settings):
     """Devices that learn; these are the agents."""
     num_byzantine: Annotated[int, Field(ge=0, le=5000)] = 4
     """Devices that attack."""
-    num_curious: NonNegativeInt | None = None
+    num_curious: WholeNumber | None = None
     """Honest devices that try to reconstruct data. Unset: a quarter of them, rounded up."""
     num_neighbors: Annotated[int, Field(ge=1, le=32)] = 6
     """k: how many of its nearest devices each one can ask for a link."""
     radius_m: Annotated[float, Field(ge=0, le=1e7)] = 1000.0
     """Radius of the disc that devices move in."""
-    round_s: PositiveFloat = 1.0
+    round_s: Positive = 1.0
     """Time that passes between two rounds."""
-    mean_online_s: PositiveFloat | None = None
+    mean_online_s: Positive | None = None
     """Mean time until a device goes offline. Unset: it never does."""
-    mean_offline_s: PositiveFloat = 10.0
+    mean_offline_s: Positive = 10.0
     """Mean time until it is back."""
 
     @model_validator(mode="after")

@@ -4,9 +4,12 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    NonNegative,
+    Positive,
+)
 from cflenv.common.settings import Part
 from cflenv.network.links import Phase
 
@@ -24,9 +27,9 @@ class Transfer:
 class Power(Part):
     """Decides which links a device pays for. Each is sent at the least power that meets Γ."""
 
-    battery_j: PositiveFloat | None = None
+    battery_j: Positive | None = None
     """Each honest device's energy for an episode. Unset: it never runs out."""
-    compute_w: NonNegativeFloat = 0.0
+    compute_w: NonNegative = 0.0
     """The power that local training draws."""
 
     @abstractmethod

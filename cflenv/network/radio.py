@@ -3,9 +3,13 @@
 import math
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    Count,
+    Positive,
+)
 from cflenv.common.settings import Settings
 
 # More bits per hertz than any power could carry; the cap keeps powers finite in float32.
@@ -15,19 +19,19 @@ _MAX_BITS_PER_HZ = 64
 class Radio(Settings):
     """What each device's radio has to work with."""
 
-    bandwidth_hz: PositiveFloat = 83_550.0
+    bandwidth_hz: Positive = 83_550.0
     """W, which a device splits evenly over its outgoing links."""
-    max_delay_s: PositiveFloat = 0.5
+    max_delay_s: Positive = 0.5
     """Γ, the deadline for a message."""
-    max_power_w: PositiveFloat = 0.01
+    max_power_w: Positive = 0.01
     """p_max, a device's budget over all of its links."""
-    noise_w: PositiveFloat = 1e-14
+    noise_w: Positive = 1e-14
     """σ², the noise power on a link."""
     margin_db: Annotated[float, Field(ge=0, le=60)] = 0.0
     """Power beyond the least that the estimate calls for, against its error and interference."""
     bits_per_value: Annotated[int, Field(ge=2, le=32)] = 32
     """Below 32, messages are rounded to this many bits, and the payload A shrinks."""
-    num_bands: PositiveInt | None = None
+    num_bands: Count | None = None
     """Bands of width W. Each round a sender draws one, and interferes with all who drew the
     same. Unset: every sender has a band of its own."""
 

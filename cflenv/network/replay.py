@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import PositiveFloat, field_validator
+from pydantic import field_validator
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    Positive,
+    Real,
+)
 from cflenv.common.names import unknown
 from cflenv.common.randomness import Random
 from cflenv.common.settings import UserPath
@@ -19,7 +23,7 @@ from cflenv.network.mobility import Mobility, Motion
 from cflenv.network.population import Network
 
 if TYPE_CHECKING:
-    from cflenv.network.traces import Trace
+    from cflenv.traces import Trace
 
 # How many times of a window are looked at to find who appears in it.
 _NUM_LOOKS = 64
@@ -38,9 +42,9 @@ class Replay(Mobility):
 
     path: UserPath
     """The trace file; in a scenario file, relative to that file."""
-    window_s: PositiveFloat = 100.0
+    window_s: Positive = 100.0
     """The length of the window; best the length of an episode."""
-    start_s: float | None = None
+    start_s: Real | None = None
     """Where the window starts, in the trace's time. Unset: uniformly, wherever it fits."""
     at_end: Literal["loop", "hold", "leave"] = "loop"
     """Past the trace's end, it starts over, or nodes stay as they last were, or all are absent."""
@@ -50,7 +54,7 @@ class Replay(Mobility):
     @field_validator("options")
     @classmethod
     def _options_are_known(cls, options: dict[str, Any]) -> dict[str, Any]:
-        from cflenv.network.traces import read_trace
+        from cflenv.traces import read_trace
 
         known = read_trace.__kwdefaults__ or {}
         for name in options:
@@ -130,6 +134,6 @@ class Replay(Mobility):
 @lru_cache(maxsize=4)
 def _read(path: Path, modified_ns: int, size: int, options: str) -> "Trace":
     """The file's time and size are in the key, so that a rewritten file is read again."""
-    from cflenv.network.traces import read_trace
+    from cflenv.traces import read_trace
 
     return read_trace(path, **json.loads(options))

@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 
 import torch
-from pydantic import PositiveFloat
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    Fraction,
+    Positive,
+)
 from cflenv.common.randomness import Random
-from cflenv.common.settings import Fraction
 from cflenv.common.tensors import choose, constant
 from cflenv.network.mobility import Motion, SpeedRange, everyone_at
 from cflenv.network.population import Network
@@ -34,7 +36,7 @@ class Manhattan(SpeedRange):
     drive out turns instead, so all streets are equally busy at all times.
     """
 
-    block_m: PositiveFloat = 200.0
+    block_m: Positive = 200.0
     """The distance between two crossings."""
     turn_probability: Fraction = 0.5
     """At each crossing; left and right are equally likely."""

@@ -7,10 +7,12 @@ Each sample x adds ``[x, 1]ᵀ · δ`` to the layer's update, where δ is the er
 from typing import ClassVar
 
 import torch
-from pydantic import NonNegativeInt
 from torch import Tensor
 from torch.nn.functional import pad
 
+from cflenv.common.bounds import (
+    WholeNumber,
+)
 from cflenv.common.randomness import Random
 from cflenv.privacy.inversion import (
     TINY,
@@ -40,7 +42,7 @@ def layer_sums(setup: Setup, seen: Intercept) -> tuple[Tensor, Tensor | None]:
         return sums, None
     # Such a message holds precision · mean, which moves with the precision as well.
     squares = seen.change[:, layer.precisions]
-    mean = setup.codec.weights(seen.start)[:, layer.weights]
+    mean = setup.learner.weights(seen.start)[:, layer.weights]
     return sums - squares * mean, squares * layer.rate
 
 
@@ -77,7 +79,7 @@ class Factorization(Inversion):
     weights nor an error in the believed start can mislead it about δ.
     """
 
-    spare: NonNegativeInt = 0
+    spare: WholeNumber = 0
     """Extra images, which take up other devices' samples; the weakest are dropped at the end."""
 
     max_rounds: ClassVar[int] = 8
@@ -121,7 +123,7 @@ class Factorization(Inversion):
 class Overcomplete(Factorization):
     """:class:`Factorization` with spare images, which suits a start that is known only roughly."""
 
-    spare: NonNegativeInt = 4
+    spare: WholeNumber = 4
 
 
 def _completed(

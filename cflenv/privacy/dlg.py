@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
-from pydantic import PositiveInt, field_validator
+from pydantic import Field, field_validator
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    Count,
+)
 from cflenv.common.names import unknown
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import take
@@ -77,13 +80,13 @@ class RealAttack(Privacy):
 
     kind: ClassVar[str] = "dlg"
 
-    every: PositiveInt = 1
+    every: Count = 1
     """Attacks every n-th round. In between, a link counts as its sender's last measured worst."""
     attacks: tuple[str, ...] | None = None
     """Their kinds; the strongest on each link counts. Unset: all that apply to the model."""
-    iterations: PositiveInt = 300
+    iterations: Annotated[int, Field(gt=0, le=100_000)] = 300
     """Of each optimizing attack."""
-    restarts: PositiveInt = 1
+    restarts: Annotated[int, Field(gt=0, le=100)] = 1
     """Starts per link and attack."""
     informed: bool = True
     """False attacks the difference of two messages, as Yang's eq. 13 does."""

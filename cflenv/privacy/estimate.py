@@ -10,7 +10,7 @@ from torch import Tensor
 from cflenv.common.randomness import Random
 from cflenv.privacy.score import Evidence, Privacy
 from cflenv.privacy.setup import Setup
-from cflenv.privacy.tracking import Knowledge, Tracker
+from cflenv.privacy.tracking import Beliefs, Tracker
 
 # The range of the calibration. Past these two, leakage only falls, so the nearest value is used.
 MIN_UNITS = 8
@@ -71,7 +71,7 @@ class Estimate(Privacy):
                 'set privacy.kind to "dlg" to attack for real, or to "none"'
             )
 
-    def start(self, setup: Setup, initial: Tensor, random: Random) -> Knowledge | None:
+    def start(self, setup: Setup, initial: Tensor, random: Random) -> Beliefs | None:
         """None where :meth:`check` refuses. An audit then shows the score's bound, 1."""
         if self._objection(setup):
             return None
@@ -83,21 +83,21 @@ class Estimate(Privacy):
     # The score is many small operations, and this spares each autograd's bookkeeping.
     @torch.inference_mode()
     def __call__(
-        self, setup: Setup, known: Knowledge | None, evidence: Evidence
-    ) -> tuple[list[Tensor], Knowledge | None]:
+        self, setup: Setup, known: Beliefs | None, evidence: Evidence
+    ) -> tuple[list[Tensor], Beliefs | None]:
         scores, known = self.scores(setup, known, evidence)
         return [score.leakage for score in scores], known
 
     def scores(
-        self, setup: Setup, known: Knowledge | None, evidence: Evidence
-    ) -> tuple[list[Score], Knowledge | None]:
+        self, setup: Setup, known: Beliefs | None, evidence: Evidence
+    ) -> tuple[list[Score], Beliefs | None]:
         """Each exchange's leakage, with what it was predicted from."""
         inboxes = [exchange.inbox for exchange in evidence.exchanges]
         if known is None:
             return [Score(*[inbox.valid.float()] * 3) for inbox in inboxes], None
         assert setup.first_layer is not None
         views, known = Tracker(setup, setup.sketch, self.collusion)(known, evidence)
-        law, scores = LAWS[setup.learner_kind], []
+        law, scores = LAWS[setup.learner.kind], []
         for view, inbox in zip(views, inboxes, strict=True):
             # Beliefs follow senders' present models, so a late message is given the worst case.
             clarity = view.clarity().masked_fill_(inbox.age.bool(), 1)
@@ -112,8 +112,8 @@ def _impossible(setup: Setup) -> str | None:
         return "data other than images"
     if setup.first_layer is None:
         return "models other than dense layers with biases"
-    if setup.learner_kind not in LAWS:
-        return f"the learner {setup.learner_kind!r}"
+    if setup.learner.kind not in LAWS:
+        return f"the learner {setup.learner.kind!r}"
     return None
 
 

@@ -4,10 +4,10 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import one_hot
 
@@ -35,8 +35,8 @@ class Reconstruction:
 class Inversion(Part):
     """Reconstructs samples from an intercept alone."""
 
-    iterations: PositiveInt = 300
-    restarts: PositiveInt = 1
+    iterations: Annotated[int, Field(gt=0, le=100_000)] = 300
+    restarts: Annotated[int, Field(gt=0, le=100)] = 1
     """Starts per link. The attacker keeps the one with the lowest objective."""
 
     max_rounds: ClassVar[int]
@@ -128,7 +128,7 @@ def read_labels(setup: Setup, seen: Intercept, count: int) -> Tensor:
     With one sample only its own class's bias rises, which is iDLG's rule. The biases are taken to
     be a model's last weights.
     """
-    weights = setup.codec.weights
+    weights = setup.learner.weights
     rise = (weights(seen.start + seen.change) - weights(seen.start))[:, -setup.num_outputs :]
     claims = rise[..., None] / (2 * torch.arange(count, device=rise.device) + 1)
     classes = claims.flatten(1).topk(count).indices // count

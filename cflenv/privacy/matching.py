@@ -7,9 +7,11 @@ and precisions are matched separately and count alike.
 from typing import ClassVar
 
 import torch
-from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    NonNegative,
+)
 from cflenv.common.types import Batch
 from cflenv.privacy.inversion import (
     TINY,
@@ -33,7 +35,7 @@ _CONFIDENCE = 4.0
 class Dlg(Inversion):
     """Yang's eq. 13 (Zhu et al.): least squares over images and soft labels, both unknown."""
 
-    smoothness: NonNegativeFloat = 0.0
+    smoothness: NonNegative = 0.0
     """Weight of the total variation, for one image. It grows with the root of their number."""
 
     max_rounds: ClassVar[int] = 4
@@ -46,7 +48,7 @@ class Dlg(Inversion):
             _leave_adaptation_batch_blind(setup, images)
         logits = self.first_logits(read_labels(setup, seen, images.shape[1]))
         position = images.new_full((len(images), 1), 0.5)
-        parts = seen.change.unflatten(1, (-1, setup.codec.weights(seen.start).shape[1]))
+        parts = seen.change.unflatten(1, (-1, setup.learner.weights(seen.start).shape[1]))
         length = parts.norm(dim=-1, keepdim=True).clamp(min=TINY)
         target = parts / length
 
@@ -87,7 +89,7 @@ class Idlg(Dlg):
 class InvertingGradients(Dlg):
     """Geiping et al.: the cosine in place of the distance, and a total-variation prior."""
 
-    smoothness: NonNegativeFloat = 0.06
+    smoothness: NonNegative = 0.06
 
     fits_adaptation_batch: ClassVar[bool] = False
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cflenv.common.losses import MAX_LOSS, capped
 from cflenv.common.randomness import Random
 from cflenv.common.types import Update
 from cflenv.privacy.setup import Setup
 
-MAX_REPORTED_LOSS = 5.0
 # Little noise is best accounted for at orders just above 1.
 _RENYI_ORDERS = [1 + 10 ** (power / 20) for power in range(-160, 121)]
 
@@ -32,8 +32,7 @@ def release(
     draws = random.normal("privacy noise", change.shape[1], change.shape[2] + 1)
     message = clipped.add(draws[..., 1:], alpha=multiplier * clip_norm).maximum(setup.least_message)
     # Two losses differ by at most the bound, and two updates by twice theirs: half the noise.
-    loss = update.loss.nan_to_num(MAX_REPORTED_LOSS).clamp(0, MAX_REPORTED_LOSS)
-    loss = loss.add(draws[..., 0], alpha=multiplier * MAX_REPORTED_LOSS / 2).clamp(min=0)
+    loss = capped(update.loss).add(draws[..., 0], alpha=multiplier * MAX_LOSS / 2).clamp(min=0)
     return Released(update.start, update.batch, message, loss, message - clipped)
 
 

@@ -4,9 +4,13 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from pydantic import NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import model_validator
 from torch import Tensor
 
+from cflenv.common.bounds import (
+    NonNegative,
+    Positive,
+)
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
 from cflenv.common.tensors import Tree
@@ -27,9 +31,9 @@ class Evidence:
 class Privacy(Part):
     """Protects each update, if asked to, and scores the leakage over every link."""
 
-    clip_norm: PositiveFloat | None = None
+    clip_norm: Positive | None = None
     """Longest update that a device releases in a round, precisions included. Unset: any."""
-    noise_multiplier: NonNegativeFloat = 0.0
+    noise_multiplier: NonNegative = 0.0
     """Deviation of the Gaussian noise on each value of the update, in units of ``clip_norm``."""
     collusion: bool = False
     """Whether the curious devices pool all that they hear."""

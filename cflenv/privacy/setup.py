@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar, Protocol
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ _SKETCH_SIZE = 64
 
 
 @dataclass(frozen=True)
-class Images:
+class ImageStatistics:
     """Public statistics of the training images, ``[pixels]`` each."""
 
     mean: Tensor  # the blind guess
@@ -32,6 +33,10 @@ class FirstLayer:
     rate: float = 0.0  # what a sample adds to a precision, per squared gradient
 
 
+class NamedCodec(Codec, Protocol):
+    kind: ClassVar[str]
+
+
 @dataclass(frozen=True)
 class Setup:
     """The protocol, which is public."""
@@ -42,13 +47,12 @@ class Setup:
     num_slots: int
     input_shape: tuple[int, ...]
     num_outputs: int
-    images: Images | None  # None where the samples are not labelled images
+    images: ImageStatistics | None  # None where the samples are not labelled images
     first_layer: FirstLayer | None  # None unless the model is dense, with biases
-    learner_kind: str
     batch_size: int  # the last samples of a step, whose gradient it takes
     samples_per_step: int
     local_steps: int
-    codec: Codec
+    learner: NamedCodec
     # Trains from a start on a batch in a round, without sampling; autograd can go through it.
     replay: Callable[[Tensor, Batch, Tensor], Update]
     least_message: Tensor  # [values], below which no honest message goes

@@ -44,7 +44,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class Beliefs:
     """What receivers carry from one round to the next."""
 
     view: View
@@ -60,7 +60,7 @@ class Tracker:
     collusion: bool = False
     informed: bool = True  # False is eq. 13: the belief is the last message heard
 
-    def start(self, initial: Tensor) -> Knowledge:
+    def start(self, initial: Tensor) -> Beliefs:
         stand_in = self._values(initial[:, None])[0].repeat(1, self.setup.num_devices, 1)
         slots = (*stand_in.shape[:2], self.setup.num_slots)
         nobody = torch.full(slots, -1, device=initial.device)
@@ -68,9 +68,9 @@ class Tracker:
             initial.new_zeros(*slots, stand_in.shape[-1]),
             initial.new_ones(*slots, 1),
         )
-        return Knowledge(View(nobody, vectors, vectors, numbers, numbers), stand_in)
+        return Beliefs(View(nobody, vectors, vectors, numbers, numbers), stand_in)
 
-    def __call__(self, known: Knowledge, evidence: Evidence) -> tuple[list[View], Knowledge]:
+    def __call__(self, known: Beliefs, evidence: Evidence) -> tuple[list[View], Beliefs]:
         """The view as the messages of each exchange arrive, and what is known after the round."""
         update = evidence.update
         views: list[View] = []
@@ -88,7 +88,7 @@ class Tracker:
             views.append(view)
             stand_in = self._stand_in(known.stand_in, own, exchange.inbox, pool)
             after = self._aggregate(view, stand_in, exchange, own, outcome - own, pool, of_sender)
-            known = Knowledge(after, stand_in)
+            known = Beliefs(after, stand_in)
         return views, known
 
     def _aggregate(
@@ -159,7 +159,7 @@ class _Lookup:
         return torch.embedding(values.flatten(0, -2), self.rows)
 
 
-def _follow(known: Knowledge, sender: Tensor, model: Tensor) -> View:
+def _follow(known: Beliefs, sender: Tensor, model: Tensor) -> View:
     """The view in the slots' new order. A newcomer's ``model`` is believed to be the stand-in."""
     old = known.view
     found, slot = (sender.unsqueeze(-1) == old.sender.unsqueeze(2)).max(-1, keepdim=True)

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from cflenv.common.randomness import Random
-from cflenv.common.tensors import choose, map_tree
+from cflenv.common.tensors import choose, map_tree, pair_key
 from cflenv.common.types import Batch
 from cflenv.privacy.score import Evidence
 from cflenv.privacy.setup import Setup
-from cflenv.privacy.tracking import Knowledge, Tracker, View
+from cflenv.privacy.tracking import Beliefs, Tracker, View
 
 # τ reaches back over this many of a victim's samples, and over two rounds at least.
 _REMEMBERED_SAMPLES = 64
@@ -42,7 +42,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Recording:
-    knowledge: Knowledge
+    beliefs: Beliefs
     history: Batch  # [networks, honest, samples, ...], latest round first
 
 
@@ -67,7 +67,7 @@ class Tapped:
             change=difference / view.weight[links].clamp(min=1e-3),
             round=self.random.round[network],
             num_rounds=view.num_rounds[links][:, 0].long().clamp(min=1),
-            key=self.random.key[network] ^ (receiver << 40) ^ (victim[1] << 20),
+            key=self.random.key[network] ^ (pair_key(receiver, victim[1]) << 20),
         )
         return Case(intercept, map_tree(lambda samples: samples[victim], self.history))
 
@@ -98,7 +98,7 @@ class Wiretap:
             )
 
         history = map_tree(remember, update.batch, known.history)
-        views, knowledge = self.tracker(known.knowledge, evidence)
+        views, beliefs = self.tracker(known.beliefs, evidence)
         tapped = [
             Tapped(
                 view,
@@ -109,4 +109,4 @@ class Wiretap:
             )
             for view, exchange in zip(views, evidence.exchanges, strict=True)
         ]
-        return tapped, Recording(knowledge, history)
+        return tapped, Recording(beliefs, history)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from cflenv.experiments.benchmarking.results import KEYS, Results
 from cflenv.experiments.benchmarking.tables import MEASURES
-from cflenv.experiments.statistics import bootstrap_interval
+from cflenv.experiments.common.statistics import bootstrap_interval
 
 _COLORS = (
     *("#111111", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),

@@ -113,8 +113,8 @@ def code_fingerprint() -> str:
             for file in folder.rglob("*.py")
         ),
         *sorted(Path(policies.__file__).parent.rglob("*.py")),
-        runs / "evaluation.py",
-        runs / "rollout.py",
+        runs / "evaluation/episodes.py",
+        runs / "evaluation/rollout.py",
     ]
     return fingerprint([file.read_text("utf-8") for file in files])
 

@@ -10,9 +10,9 @@ from cflenv.experiments.benchmarking.fingerprints import code_fingerprint, finge
 from cflenv.experiments.benchmarking.portable import PortablePolicy, PortableScenario, UserFile
 from cflenv.experiments.benchmarking.runner import Job, seed_global_generators
 from cflenv.experiments.benchmarking.variants import Grid, Variant, printable, variants
-from cflenv.experiments.comparison import BASELINES
-from cflenv.experiments.evaluation import evaluate_rounds, seed_batches
-from cflenv.experiments.output import versions
+from cflenv.experiments.common.output import versions
+from cflenv.experiments.evaluation.comparison import BASELINES
+from cflenv.experiments.evaluation.episodes import evaluate_rounds, seed_batches
 from cflenv.policies.baselines import Baseline
 from cflenv.policies.players import PolicyLike, as_player
 from cflenv.scenario import Scenario, ScenarioLike

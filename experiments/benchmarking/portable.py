@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any, Self
 
 from cflenv.common.settings import Part
-from cflenv.experiments import options
 from cflenv.experiments.benchmarking.fingerprints import fingerprint, is_users, path_fingerprint
+from cflenv.experiments.common import user_code
 from cflenv.policies.baselines import Baseline
 from cflenv.policies.players import PRETRAINED, Player, PolicyLike, as_player
 from cflenv.scenario import Scenario
@@ -29,12 +29,12 @@ class UserFile:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read the file, and run it."""
         path = Path(path).resolve()
-        file = cls(path, options.read_file(path))
+        file = cls(path, user_code.read_file(path))
         file.run()
         return file
 
     def run(self) -> ModuleType:
-        return options.run_file(self.path, self.source)
+        return user_code.run_file(self.path, self.source)
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,9 @@ class PortablePolicy:
             home, _, name = policy.rpartition(":")
             if home.endswith(".py") and name.isidentifier():
                 file = UserFile.load(home)
-                options.policy(policy)  # A wrong name is refused here, and not in every job.
+                user_code.policy(policy)  # A wrong name is refused here, and not in every job.
                 return cls(name, file=file)
-            policy = options.policy(policy)
+            policy = user_code.policy(policy)
         as_player(policy)
         if isinstance(policy, str) and policy in Baseline.kinds:
             return cls(policy, kinds=_not_from_files([Baseline.kinds[policy]]))
@@ -148,7 +148,7 @@ class PortablePolicy:
 
     def _from_file(self, file: UserFile) -> PolicyLike:
         file.run()
-        return options.policy(f"{file.path}:{self.policy}")
+        return user_code.policy(f"{file.path}:{self.policy}")
 
 
 def _is_sb3(policy: PolicyLike, base: str) -> bool:
@@ -158,7 +158,7 @@ def _is_sb3(policy: PolicyLike, base: str) -> bool:
 
 
 def _not_from_files(kinds: Sequence[type[Part]]) -> tuple[type[Part], ...]:
-    return tuple(kind for kind in kinds if not options.is_users_file(kind.__module__))
+    return tuple(kind for kind in kinds if not user_code.is_users_file(kind.__module__))
 
 
 def _register(kinds: Sequence[type[Part]]) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cflenv.experiments.benchmarking.plan import Cell
 from cflenv.experiments.benchmarking.runner import Failure
-from cflenv.experiments.statistics import bootstrap_interval, paired_gaps
+from cflenv.experiments.common.statistics import bootstrap_interval, paired_gaps
 
 KEYS = ["scenario", "variant", "policy"]
 

@@ -16,8 +16,8 @@ from cflenv.experiments.benchmarking.results import Results, gather
 from cflenv.experiments.benchmarking.runner import FailedJobsWarning, Failure, Job, Report, Runner
 from cflenv.experiments.benchmarking.saving import describe, save_results
 from cflenv.experiments.benchmarking.variants import Grid
-from cflenv.experiments.evaluation import distinct_seeds
-from cflenv.experiments.output import claim
+from cflenv.experiments.common.output import claim
+from cflenv.experiments.common.seeds import distinct_seeds
 
 _JOBS = ".jobs"
 

@@ -23,7 +23,7 @@ import torch
 
 from cflenv.experiments.benchmarking.fingerprints import code_fingerprint
 from cflenv.experiments.benchmarking.variants import printable
-from cflenv.experiments.output import versions
+from cflenv.experiments.common.output import versions
 
 Job = Callable[[], Any]
 Report = Callable[[int, int], None]

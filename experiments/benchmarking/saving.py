@@ -11,7 +11,7 @@ from cflenv.experiments.benchmarking.fingerprints import code_fingerprint
 from cflenv.experiments.benchmarking.plan import FORMAT_VERSION, Cell
 from cflenv.experiments.benchmarking.results import Results
 from cflenv.experiments.benchmarking.tables import as_latex, as_markdown, as_text, tables
-from cflenv.experiments.output import as_json, save_json, save_table, set_aside, versions
+from cflenv.experiments.common.output import as_json, save_json, save_table, set_aside, versions
 
 _ABOUT_NAME = "benchmark.json"
 FAILURES_NAME = "failures.txt"

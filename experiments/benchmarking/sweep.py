@@ -20,8 +20,8 @@ from cflenv.experiments.benchmarking.portable import Files, PortableScenario, Us
 from cflenv.experiments.benchmarking.runner import FailedJobsWarning, Failure, Job, Report, Runner
 from cflenv.experiments.benchmarking.saving import FAILURES_NAME, save_failures
 from cflenv.experiments.benchmarking.variants import Grid, Variant, variants
-from cflenv.experiments.evaluation import distinct_seeds
-from cflenv.experiments.output import claim, save_table, set_aside, taken
+from cflenv.experiments.common.output import claim, save_table, set_aside, taken
+from cflenv.experiments.common.seeds import distinct_seeds
 from cflenv.scenario import ScenarioLike
 
 _TABLE_NAME = "sweep.csv"
@@ -51,7 +51,7 @@ def sweep(
     Returns:
         A row per run: its ``checkpoint``, and the end of its learning curve or else an ``error``.
     """
-    from cflenv.experiments.training import train
+    from cflenv.experiments.training.ppo import train
 
     inspect.signature(train).bind(scenario, out, **training)
     runner, seeds, out = Runner(workers, ray), distinct_seeds(seeds), Path(out)
@@ -130,7 +130,7 @@ def _holds(mark: Path, text: str) -> bool:
 
 
 def _train(scenario: PortableScenario, folder: Path, arguments: dict[str, Any]) -> Files:
-    from cflenv.experiments.training import train
+    from cflenv.experiments.training.ppo import train
 
     train(scenario.open(), folder, **arguments)
     return {}

@@ -67,7 +67,7 @@ class Trial:
         return recorded.links.join(by_attack).assign(
             strongest=table.groupby("link")["strongest"].first(),
             trial=self.name,
-            learner=setup.learner_kind,
+            learner=setup.learner.kind,
             batch_size=setup.batch_size,
             num_units=setup.first_layer.max_units,
         )

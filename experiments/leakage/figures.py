@@ -7,7 +7,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cflenv.experiments.figures import tidy
+from cflenv.experiments.evaluation.figures import tidy
 from cflenv.experiments.leakage.tapping import Tap
 from cflenv.privacy.inversion import Inversion, Reconstruction
 from cflenv.privacy.quality import align

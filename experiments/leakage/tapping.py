@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cflenv.common.tensors import map_tree
-from cflenv.experiments.rollout import play
+from cflenv.experiments.evaluation.rollout import play
 from cflenv.policies.players import PolicyLike
 from cflenv.privacy import Setup
 from cflenv.privacy.dlg import choose_attacks, mount, strongest

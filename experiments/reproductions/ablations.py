@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from cflenv.experiments.evaluation import evaluate
-from cflenv.experiments.output import save_table
-from cflenv.experiments.statistics import paired_gaps
-from cflenv.experiments.training import train
+from cflenv.experiments.common.output import save_table
+from cflenv.experiments.common.statistics import paired_gaps
+from cflenv.experiments.evaluation.episodes import evaluate
+from cflenv.experiments.training.ppo import train
 from cflenv.scenario import load_scenario
 
 _SHIPPED_METHOD = {"layer": "attention", "teacher": "oracle", "team": True, "within_budget": True}

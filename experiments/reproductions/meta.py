@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cflenv.experiments.output import save_table
-from cflenv.experiments.rollout import play
-from cflenv.experiments.statistics import bootstrap_interval
+from cflenv.experiments.common.output import save_table
+from cflenv.experiments.common.statistics import bootstrap_interval
+from cflenv.experiments.evaluation.rollout import play
 from cflenv.learning.drifting import DriftingClassification
 from cflenv.learning.learners import Learner, Sgd
 from cflenv.learning.meta import Meta

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cflenv.experiments.output import save_figure, save_table
+from cflenv.experiments.common.output import save_figure, save_table
+from cflenv.experiments.common.statistics import bootstrap_interval
 from cflenv.experiments.reproductions.odeyomi_panels import (
     PANELS,
     ROBUST,
@@ -18,7 +19,6 @@ from cflenv.experiments.reproductions.odeyomi_panels import (
     play_panel,
     regret_figure,
 )
-from cflenv.experiments.statistics import bootstrap_interval
 
 NEGLIGIBLE = 0.25
 """The relative change in rounds that still counts as none."""

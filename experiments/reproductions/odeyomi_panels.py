@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from cflenv.experiments.rollout import play
+from cflenv.experiments.evaluation.rollout import play
 from cflenv.learning.regression import RegressionTask
 from cflenv.scenario import Scenario, load_scenario
 
@@ -86,7 +86,7 @@ def play_panel(panel: Panel, seeds: range, num_rounds: int) -> Run:
         assert isinstance(task, RegressionTask)
         models = world.update.start
         distance = (models - task.best_initializer).norm(dim=-1)
-        regret = task.regret(world.holdings, env.num_honest, world.random.round)
+        regret = task.regret(world.device_data, env.num_honest, world.random.round)
         rounds.append(torch.stack([models.norm(dim=-1), distance, regret]))
     return Run(panel, *torch.stack(rounds, 2).numpy())
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import pandas as pd
 
-from cflenv.experiments.audit import audit
-from cflenv.experiments.evaluation import evaluate
+from cflenv.experiments.common.output import save_figure, save_table
+from cflenv.experiments.evaluation.episodes import evaluate
 from cflenv.experiments.leakage import calibration, controls
+from cflenv.experiments.leakage.audit import audit
 from cflenv.experiments.leakage.figures import agreement_figure, defense_figure
-from cflenv.experiments.output import save_figure, save_table
-from cflenv.experiments.training import train
+from cflenv.experiments.training.ppo import train
 from cflenv.policies.baselines.simple import Clustered, LowestLoss
 from cflenv.policies.baselines.trust import Oracle
 from cflenv.policies.players import PolicyLike
-from cflenv.protocol import epsilon
 from cflenv.scenario import load_scenario
+from cflenv.simulation.protocol import epsilon
 
 TRAINING_STEPS = 700_000
 # The study keeps its own settings, so that its figures do not move when the defaults are tuned.

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cflenv.experiments.output import save_figure, save_json, save_table
+from cflenv.experiments.common.output import save_figure, save_json, save_table
+from cflenv.experiments.common.statistics import bootstrap_interval
 from cflenv.experiments.reproductions.robustness_matches import (
     ATTACKS,
     GRIDS,
@@ -17,7 +18,6 @@ from cflenv.experiments.reproductions.robustness_matches import (
     Table,
     learns_alone,
 )
-from cflenv.experiments.statistics import bootstrap_interval
 
 _ADAPTIVE = ["adaptive ipm", "adaptive alie"]
 

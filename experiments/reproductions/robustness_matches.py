@@ -15,8 +15,8 @@ from cflenv.aggregation import Rule
 from cflenv.aggregation.quorum import QuorumRule
 from cflenv.attacks import Attack
 from cflenv.common.settings import Part
-from cflenv.experiments.evaluation import evaluate
-from cflenv.experiments.output import save_json
+from cflenv.experiments.common.output import save_json
+from cflenv.experiments.evaluation.episodes import evaluate
 from cflenv.policies.baselines.simple import Nearest
 from cflenv.scenario import load_scenario
 

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cflenv.experiments.evaluation import evaluate_rounds
-from cflenv.experiments.output import save_figure, save_table
-from cflenv.experiments.statistics import paired_gaps
-from cflenv.experiments.training import train
+from cflenv.experiments.common.output import save_figure, save_table
+from cflenv.experiments.common.statistics import paired_gaps
+from cflenv.experiments.evaluation.episodes import evaluate_rounds
+from cflenv.experiments.training.ppo import train
 from cflenv.policies.baselines.simple import Clustered
 from cflenv.scenario import load_scenario
 

@@ -5,10 +5,10 @@ from functools import partial
 
 import torch
 
-from cflenv.devices import Devices
 from cflenv.experiments.timing.stopwatch import Stopwatch, side
 from cflenv.learning.products import affine
 from cflenv.scenario import Scenario
+from cflenv.simulation.devices import Devices
 
 
 @dataclass(frozen=True)

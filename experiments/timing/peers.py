@@ -17,12 +17,12 @@ from cflenv.aggregation import aggregate
 from cflenv.common.primitives import is_bounded
 from cflenv.common.randomness import Random
 from cflenv.common.types import Inbox
-from cflenv.devices import Devices
 from cflenv.experiments.timing.steppers import stepper
 from cflenv.experiments.timing.stopwatch import Row, Side, Stopwatch, side
 from cflenv.learning.models import Dense
-from cflenv.receivers import Receivers
 from cflenv.scenario import load_scenario
+from cflenv.simulation.devices import Devices
+from cflenv.simulation.receivers import Receivers
 
 ROBUST_RULES = ("trimmed_mean", "median", "krum", "geometric_median")
 _SETTINGS: dict[str, dict[str, Any]] = {"geometric_median": {"num_steps": 3}}
@@ -94,8 +94,8 @@ def _round(
     scenario = load_scenario("small", overrides)
     devices = Devices(scenario, torch.device("cpu"))
     random = Random(torch.arange(num_networks), torch.zeros(num_networks, dtype=torch.long))
-    holdings = devices.task.deal(scenario.partition, 12, random)
-    batch, initial = devices.draw(holdings, random), devices.initial_message(random)
+    device_data = devices.task.deal(scenario.partition, 12, random)
+    batch, initial = devices.draw(device_data, random), devices.initial_message(random)
     senders = ((torch.arange(12)[:, None] + torch.tensor([-2, -1, 1, 2])) % 12).repeat(
         num_networks, 1, 1
     )
@@ -105,7 +105,7 @@ def _round(
         nonlocal models
         update = devices.train(models, batch, random)
         inbox = Inbox(update.message, senders, senders, senders * 0, senders >= 0)
-        context = receivers.context(update, holdings, random)
+        context = receivers.context(update, device_data, random)
         models = scenario.aggregation.run(update.message, inbox, context, {}, is_bounded).model
         return models
 

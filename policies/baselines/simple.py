@@ -4,8 +4,12 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from cflenv.common.bounds import (
+    Count,
+    NonNegative,
+    Positive,
+)
 from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import Arrays
 from cflenv.policies.baselines.baseline import (
@@ -41,7 +45,7 @@ class Ranking(Baseline):
         "mutual_only": (True, False),
     }
 
-    num_links: PositiveInt = 3
+    num_links: Count = 3
     """How many it asks under ``threshold`` links."""
     mutual_only: bool = True
     """Whether it passes over neighbors that cannot link back."""
@@ -64,7 +68,7 @@ class Random(Ranking):
     """Asks neighbors at random."""
 
     def merit(self, observations: Arrays, env: BatchedEnv) -> np.ndarray:
-        draws = env.world.random.uniform("random policy", env.num_honest, *env.action_space.shape)
+        draws = env.world.random.uniform("random policy", env.num_agents, *env.action_space.shape)
         return draws.flatten(0, 1).numpy(force=True)
 
 
@@ -78,7 +82,7 @@ class Nearest(Ranking):
 class LowestLoss(Ranking):
     """Asks the neighbors that report the lowest loss."""
 
-    num_links: PositiveInt = 2
+    num_links: Count = 2
     # Where few honest neighbors are mutual, asking the others is a way to ask fewer.
     mutual_only: bool = False
 
@@ -105,7 +109,7 @@ class Clustered(Baseline):
         "tolerance": (0.25, 0.5, 1.0, 2.0),
     }
 
-    max_members: PositiveInt = 3
+    max_members: Count = 3
     """The most devices that join one head."""
     byzantine_heads: bool = True
     """Whether an attacker can be a head."""
@@ -113,9 +117,9 @@ class Clustered(Baseline):
     """Whether members apply the screen to their head's reply."""
     screen: str = "balance"
     """The aggregation rule that heads use; ``"mean"`` does not screen."""
-    tolerance: PositiveFloat = 1.0
+    tolerance: Positive = 1.0
     """For ``balance``: how far a model may be from the head's, in units of the head's norm."""
-    tightening: NonNegativeFloat = 0.0
+    tightening: NonNegative = 0.0
     """For ``balance``: over the episode, the tolerance falls by e to this power."""
 
     def begin(self, env: BatchedEnv) -> Act:

@@ -1,16 +1,23 @@
 """Baselines that remember how each neighbor has behaved."""
 
 from abc import abstractmethod
+from itertools import count
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from cflenv.common.settings import Fraction
+from cflenv.common.bounds import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Real,
+)
+from cflenv.common.losses import MAX_LOSS
+from cflenv.common.neighbor_table import NeighborTable
 from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import Arrays
-from cflenv.observation import MAX_LOSS
 from cflenv.policies.baselines.baseline import (
     Act,
     Baseline,
@@ -22,39 +29,41 @@ from cflenv.policies.budget import affordable, factors_for_payload
 from cflenv.scenario import Scenario
 
 _REFUSED = -1e6
+_MAX_REMEMBERED = 128
 
 
-class Record:
-    """Discounted counts, per device and neighbor id, of messages and of good ones among them."""
-
-    def __init__(self, env: BatchedEnv) -> None:
-        num_rows = env.num_networks * env.num_honest
-        # The last column takes the empty slots, whose id is -1.
-        self._counts = np.zeros((2, num_rows, env.scenario.network.num_devices + 1), np.float32)
-        self._rows = np.arange(num_rows)[:, None]
-
-    def update(self, observations: Arrays, good: np.ndarray, discount: float) -> np.ndarray:
-        """Count last round's messages, and return both counts for the present neighbors."""
-        self._counts *= discount
-        slots = slice(None), self._rows, observations["neighbor_id"]
-        self._counts[slots] += np.stack([np.ones_like(good), good]) * observations["linked"]
-        return self._counts[slots]
+def _count_messages(
+    table: NeighborTable, observations: Arrays, good: np.ndarray, round: int, discount: float
+) -> tuple[NeighborTable, np.ndarray, np.ndarray]:
+    """Adds last round's messages to each neighbor's discounted counts: of all, and of good ones."""
+    neighbor, linked, passed = (
+        torch.tensor(each)[None]
+        for each in (observations["neighbor_id"], observations["linked"], good)
+    )
+    notes = table.read(neighbor)
+    kept = discount ** (round - notes["heard_round"])
+    counts = {
+        "heard": notes["heard"] * kept + linked,
+        "good": notes["good"] * kept + passed * linked,
+    }
+    table = table.write(neighbor, linked > 0, counts | {"heard_round": torch.tensor(round)})
+    return table, counts["heard"][0].numpy(), counts["good"][0].numpy()
 
 
 class Remembering(Baseline):
     """Asks the neighbors of highest merit, as many as its power budget allows."""
 
-    num_links: PositiveInt = 4
+    num_links: Count = 4
     """The most that it asks."""
-    budget: PositiveFloat = 1.0
+    budget: Positive = 1.0
     """The share of p_max that it would need if all of them accepted."""
     max_distance: Fraction = 0.6
     """A message counts as good if it was nearer than this, and as far as the rule accepted it."""
     discount: Fraction = 0.95
     """What is left of a count after a round."""
-    loss_margin: PositiveFloat = 2.0
+    loss_margin: Positive = 2.0
     """It refuses a neighbor whose latest or usual loss is this far above the lowest around."""
-    gain_weight: NonNegativeFloat = 1.0
+    gain_weight: NonNegative = 1.0
     """What the observed `gain` adds to a neighbor's merit."""
 
     @abstractmethod
@@ -73,13 +82,19 @@ class Remembering(Baseline):
         return with_full_observations(scenario)
 
     def begin(self, env: BatchedEnv) -> Act:
-        record = Record(env)
+        capacity = min(env.scenario.network.num_devices, _MAX_REMEMBERED)
+        rows, rounds = torch.empty(1, env.num_networks * env.num_agents), count()
+        table = NeighborTable.blank(rows, capacity, {"heard": 0.0, "good": 0.0})
         costs = factors_for_payload(env.scenario, env.simulation.payload_bits)
         factors = [each / self.budget for each in costs[: self.num_links]]
 
         def act(observations: Arrays) -> np.ndarray:
+            nonlocal table
             good = observations["verdict"] * (observations["distance"] < self.max_distance)
-            merit = self.merit(observations, *record.update(observations, good, self.discount))
+            table, heard, good = _count_messages(
+                table, observations, good, next(rounds), self.discount
+            )
+            merit = self.merit(observations, heard, good)
             merit = merit + self.gain_weight * observations["gain"]
             # Where a device must ask some suspects, those with the lowest loss are the safest.
             suspect = self.suspects(observations, env) * (1 + observations["usual_loss"])
@@ -119,7 +134,7 @@ class Trust(Remembering):
 
     min_trust: Fraction = 0.3
     """The share of good messages below which a neighbor is refused. A stranger starts at 0.75."""
-    novelty_weight: float = 1.0
+    novelty_weight: Real = 1.0
     """What the observed `recency` takes from a neighbor's merit."""
     rest_share: Fraction = 0.0
     """The share of rounds, evenly spread, in which no device asks anyone: nothing then leaks."""
@@ -149,7 +164,7 @@ class Bandit(Remembering):
         "discount": (0.8, 0.95, 1.0),
     }
 
-    exploration: NonNegativeFloat = 0.3
+    exploration: NonNegative = 0.3
     """The factor on the confidence bound."""
 
     def merit(self, observations: Arrays, heard: np.ndarray, good: np.ndarray) -> np.ndarray:
@@ -171,5 +186,5 @@ class Oracle(Trust):
     min_trust: Fraction = 0.0
 
     def suspects(self, observations: Arrays, env: BatchedEnv) -> np.ndarray:
-        neighbor = env.world.neighbors.device[:, : env.num_honest].flatten(0, 1)
+        neighbor = env.world.neighbors.device[:, : env.num_agents].flatten(0, 1)
         return neighbor.numpy(force=True) >= env.num_honest

@@ -111,7 +111,7 @@ def test_a_device_observes_its_estimate_and_not_the_truth():
 
 def test_interference_agrees_with_a_plain_loop():
     env = light_env({"radio.num_bands": 3, "radio.margin_db": 3, "power.kind": "penalized"}, 1)
-    world, air, radio = env.world, env.simulation.air, env.scenario.radio
+    world, air, radio = env.world, env.simulation.physical_layer, env.scenario.radio
     phase = cflenv.network.links.Phase(world.neighbors, world.neighbors.mutual)
     transfer = air.transmit(phase, world.gains, world.motion.position_m, world.random)
     everyone = torch.arange(12).expand(1, 12, 12)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from network_helpers import ask, light_env, totals
 
 import cflenv
-from cflenv.network.clock import Dispatch, Timing
+from cflenv.network.clock import Outbox, Timing
 from cflenv.network.events import Event
 from cflenv.network.graph import Peers
 from cflenv.network.power import Transfer
@@ -43,8 +43,8 @@ def heard_by_second(sends, max_age=2):
         sent = delay_s[..., None] > 0
         transfer = Transfer(sent, ~sent, sent.float(), delay_s[..., None])
         pool = torch.full((1, 2, 1), float(round))
-        dispatch = Dispatch(0, pool, peers, transfer, ready_s, torch.ones(1, 2, dtype=torch.bool))
-        delivery, mail = clock(mail, dispatch, timing)
+        outbox = Outbox(0, pool, peers, transfer, ready_s, torch.ones(1, 2, dtype=torch.bool))
+        delivery, mail = clock(mail, outbox, timing)
         inbox = delivery.inbox
         assert not inbox.valid[0, 0].any()
         message, age = int(inbox.messages()[0, 1, 0, 0]), int(inbox.age[0, 1, 0])

@@ -12,11 +12,11 @@ from cflenv.network.quantization import quantize
 
 def test_churn_has_its_stationary_share_and_its_rate():
     env = light_env({"network.mean_online_s": 6, "network.mean_offline_s": 3}, 1)
-    present, roster = torch.ones(2000, 12, dtype=torch.bool), env.simulation.roster
-    first = roster.start(present, random_for(2000))
-    second = roster.advance(first, present, first.charge, 1.0, random_for(2000, 1))
-    for attendance in (first, second):
-        assert attendance.active.float().mean().item() == pytest.approx(2 / 3, abs=0.012)
+    present, availability = torch.ones(2000, 12, dtype=torch.bool), env.simulation.availability
+    first = availability.start(present, random_for(2000))
+    second = availability.advance(first, present, first.charge, 1.0, random_for(2000, 1))
+    for participation in (first, second):
+        assert participation.active.float().mean().item() == pytest.approx(2 / 3, abs=0.012)
     left = (~second.active[first.active]).float().mean().item()
     assert left == pytest.approx((1 - math.exp(-0.5)) / 3, abs=0.012)
 
@@ -25,7 +25,7 @@ def test_an_absent_device_has_no_links_keeps_its_model_and_is_paid_for_it():
     env = light_env({"network.mean_online_s": 3, "network.mean_offline_s": 3})
     for _ in range(6):
         before = env.world
-        away = ~before.attendance.active
+        away = ~before.participation.active
         step = env.step(ask(env, 6))
         inbox, gone = env.evidence.exchanges[0].inbox, away[:, :8]
         assert gone.any()
@@ -37,7 +37,7 @@ def test_an_absent_device_has_no_links_keeps_its_model_and_is_paid_for_it():
         assert torch.equal(step.info["active"] == 0, gone)
         assert torch.equal(step.rewards[gone], step.info["reward_loss"][gone])
         assert (step.rewards[gone] < 0).all()
-        assert not step.observations["mask"][~env.world.attendance.active[:, :8]].any()
+        assert not step.observations["mask"][~env.world.participation.active[:, :8]].any()
 
 
 def test_a_battery_pays_for_sending_and_training_until_it_is_empty():
@@ -49,8 +49,8 @@ def test_a_battery_pays_for_sending_and_training_until_it_is_empty():
         spent_j += step.info["energy_j"]
         left = (1 - spent_j / 0.01).clamp(min=0)
         torch.testing.assert_close(step.observations["battery"][..., 0], left)
-    assert not env.world.attendance.active[:, :8].any()
-    assert env.world.attendance.active[:, 8:].all()
+    assert not env.world.participation.active[:, :8].any()
+    assert env.world.participation.active[:, 8:].all()
 
 
 def test_a_device_observes_the_loss_that_it_was_last_paid_for():

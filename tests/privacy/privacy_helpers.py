@@ -19,7 +19,7 @@ def played(overrides, act=random_scores, seeds=(0,)):
     env = cflenv.batched_env(tiny(overrides), len(seeds))
     env.reset(list(seeds))
     for round in range(env.scenario.num_rounds):
-        yield env, env.step(act(round, (len(seeds), env.num_honest, *env.action_space.shape)))
+        yield env, env.step(act(round, (len(seeds), env.num_agents, *env.action_space.shape)))
 
 
 def tapped(overrides, act=random_scores, **attacker):

@@ -9,8 +9,8 @@ from scenarios import tiny
 
 import cflenv
 from cflenv.experiments import evaluate
-from cflenv.experiments.audit import audit
 from cflenv.experiments.leakage import calibration, controls
+from cflenv.experiments.leakage.audit import audit
 from cflenv.experiments.reproductions.privacy import reproduce
 from cflenv.privacy.estimate import Law
 

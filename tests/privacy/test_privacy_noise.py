@@ -11,8 +11,8 @@ from scenarios import tiny
 from scipy.optimize import brentq
 from scipy.stats import norm
 
-from cflenv.protocol import epsilon
 from cflenv.scenario import ScenarioError
+from cflenv.simulation.protocol import epsilon
 
 
 def first_update(overrides):

@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from cflenv.network.traces import Trace, read_trace
+from cflenv.traces import Trace, read_trace
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cflenv.network.traces import Trace, TraceError, read_trace
+from cflenv.traces import Trace, TraceError, read_trace
 
 Load = Callable[..., Trace]
 FILES = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from cflenv.network.traces import Trace
+from cflenv.traces import Trace
 
 Load = Callable[..., Trace]
 ABSENT = [np.nan, np.nan]

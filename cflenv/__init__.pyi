@@ -1,0 +1,31 @@
+from .aggregation import PerDeviceRule as PerDeviceRule
+from .aggregation import Rule as Rule
+from .aggregation import aggregate as aggregate
+from .aggregation import per_device as per_device
+from .attacks import Attack as Attack
+from .envs.batched import batched_env as batched_env
+from .envs.multi_agent import parallel_env as parallel_env
+from .envs.sb3 import sb3_env as sb3_env
+from .learning.classification import Labelled as Labelled
+from .learning.dataset import Dataset as Dataset
+from .learning.learners import Learner as Learner
+from .learning.models import Model as Model
+from .learning.modules import Module as Module
+from .learning.modules import TorchModel as TorchModel
+from .learning.partitions import Partition as Partition
+from .learning.task import Data as Data
+from .network.channel import Channel as Channel
+from .network.clock import Clock as Clock
+from .network.links import Links as Links
+from .network.mobility import Mobility as Mobility
+from .network.power import Power as Power
+from .observation import Observation as Observation
+from .privacy import Privacy as Privacy
+from .reward import Reward as Reward
+from .scenario import Scenario as Scenario
+from .scenario import ScenarioError as ScenarioError
+from .scenario import load_scenario as load_scenario
+from .simulation.protocol import epsilon as epsilon
+from .traces import read_trace as read_trace
+
+__version__: str

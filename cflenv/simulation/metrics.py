@@ -1,0 +1,116 @@
+"""A round's accounts for each honest device: what it spent, what it leaked, what it earned."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from cflenv.common.types import Exchange, Inbox
+from cflenv.network.clock import Delivery, lateness
+from cflenv.network.participation import Availability, Participation
+from cflenv.network.power import Transfer
+from cflenv.reward import Costs
+from cflenv.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class PhaseLog:
+    """What was sent in one phase, what arrived, and what was made of it."""
+
+    transfer: Transfer
+    delivery: Delivery
+    exchange: Exchange
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """A device that sits a round out spends nothing, and is paid for the model that it holds."""
+
+    scenario: Scenario
+    availability: Availability
+
+    def __call__(
+        self,
+        logs: list[PhaseLog],
+        leakage: list[Tensor] | None,
+        loss: Tensor,
+        participation: Participation,
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The reward, and its terms beside the round's measurements.
+
+        ``leakage`` is through each slot of each phase's inbox.
+        """
+        radio, honest = self.scenario.radio, slice(self.scenario.network.num_honest)
+        info = _add_up(map(self._measure, logs))
+        if leakage is not None:
+            info |= self._worst_leakage([log.exchange.inbox for log in logs], leakage)
+        power_w = reduce(torch.maximum, (log.transfer.power_w[:, honest].sum(-1) for log in logs))
+        costs = Costs(
+            loss=loss,
+            lateness=info.pop("lateness") + info["dropped_links"],
+            leakage=info.get("leakage"),
+            power=power_w / radio.max_power_w,
+            energy=info["energy_j"] / (radio.max_power_w * radio.max_delay_s),
+        )
+        terms = {f"reward_{name}": term for name, term in self.scenario.reward(costs).items()}
+        reward = torch.stack(list(terms.values())).sum(0)
+
+        info["duration_s"] = torch.full_like(reward, self.availability.timing.duration_s(len(logs)))
+        if compute_w := self.scenario.power.compute_w:
+            training_s = (participation.active * participation.ready_s)[:, honest]
+            info["energy_j"] = info["energy_j"] + compute_w * training_s
+        if not self.availability.is_always_full:
+            info["active"] = participation.active[:, honest].float()
+        return reward, info | terms
+
+    def _measure(self, log: PhaseLog) -> dict[str, Tensor]:
+        radio, num_honest = self.scenario.radio, self.scenario.network.num_honest
+        honest, transfer, inbox = slice(num_honest), log.transfer, log.exchange.inbox
+        airtime_s, heard = log.delivery.airtime_s[:, honest], inbox.valid[:, honest]
+        late = lateness(transfer.delay_s[:, honest], radio.max_delay_s)
+        measures = {
+            "energy_j": (transfer.power_w[:, honest] * airtime_s).sum(-1),
+            "latency_s": airtime_s.amax(-1),
+            "links": _count(heard),
+            "byzantine_links": _count(heard & (inbox.sender[:, honest] >= num_honest)),
+            "dropped_links": _count(transfer.dropped[:, honest]),
+            "fallbacks": log.exchange.outcome.fallback[:, honest].float(),
+            "lateness": late.clamp(max=1).sum(-1),
+        }
+        if radio.num_bands or not self.scenario.channel.is_known:
+            measures["missed_links"] = _count(late > 0)
+        return measures | {
+            name: _count(each[:, honest]) for name, each in log.delivery.marks.items()
+        }
+
+    def _worst_leakage(self, inboxes: list[Inbox], by_phase: list[Tensor]) -> dict[str, Tensor]:
+        """Each device's leakage to the worst of all its receivers, and of the curious ones."""
+        network = self.scenario.network
+        sender = torch.cat([inbox.sender for inbox in inboxes], -1)
+        valid = torch.cat([inbox.valid for inbox in inboxes], -1)
+        leakage = torch.where(valid, torch.cat(by_phase, -1), 0)
+
+        def worst(receivers: slice) -> Tensor:
+            to_anyone = leakage.new_zeros(leakage.shape[:2]).scatter_reduce_(
+                1, sender[:, receivers].flatten(1), leakage[:, receivers].flatten(1), "amax"
+            )
+            return to_anyone[:, : network.num_honest]
+
+        return {
+            "leakage": worst(slice(None)),
+            "leakage_curious": worst(slice(network.curious_rows)),
+        }
+
+
+def _count(slots: Tensor) -> Tensor:
+    return slots.sum(-1, dtype=torch.float32)
+
+
+def _add_up(phases: Iterable[dict[str, Tensor]]) -> dict[str, Tensor]:
+    totals: dict[str, Tensor] = {}
+    for measures in phases:
+        for name, value in measures.items():
+            totals[name] = totals[name] + value if name in totals else value
+    return totals

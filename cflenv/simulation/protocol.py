@@ -1,0 +1,56 @@
+"""What everyone knows about a scenario, in the form that the privacy part takes."""
+
+import math
+from dataclasses import replace
+
+import torch
+
+from cflenv.privacy import noise
+from cflenv.privacy.setup import FirstLayer, ImageStatistics, Setup
+from cflenv.scenario import ScenarioLike, load_scenario
+from cflenv.simulation.devices import Devices
+
+
+def public_protocol(devices: Devices, num_slots: int) -> Setup:
+    task, learner, network = devices.task, devices.learner, devices.scenario.network
+    values = torch.arange(devices.num_values, device=task.test.inputs.device)
+    weights = values[: devices.num_weights]
+    rate, images, first_layer = learner.precision_rate, None, None
+    if (samples := task.train_images) is not None:
+        variance, mean = torch.var_mean(samples, 0, correction=0)
+        images = ImageStatistics(mean, variance, float(mean.mean()))
+    if layers := devices.objective.architecture.dense_layers(weights):
+        first_layer = FirstLayer(layers[0], max(layer.shape[-1] for layer in layers))
+        if rate is not None:
+            first_layer = replace(first_layer, precisions=layers[0] + len(weights), rate=rate)
+    return Setup(
+        num_honest=devices.num_honest,
+        num_curious=network.curious_rows,
+        num_devices=network.num_devices,
+        num_slots=num_slots,
+        input_shape=task.input_shape,
+        num_outputs=task.num_outputs,
+        images=images,
+        first_layer=first_layer,
+        batch_size=learner.batch_size,
+        samples_per_step=learner.samples_per_step,
+        local_steps=learner.local_steps,
+        learner=learner,
+        replay=devices.replay,
+        # Training never takes a precision below the prior's, which a message holds as 0.
+        least_message=torch.where((values >= len(weights)) & (rate is not None), 0, -torch.inf),
+    )
+
+
+def epsilon(scenario: ScenarioLike, delta: float = 1e-5) -> float:
+    """The ε at ``delta`` of all that an honest device sends in an episode.
+
+    It is infinite without noise, and under a rule that judges messages on the device's own data,
+    whose choices then show in the next message with no noise to cover them.
+
+    >>> epsilon("small")
+    inf
+    """
+    scenario = load_scenario(scenario)
+    spent = noise.epsilon(scenario.privacy.noise_multiplier, scenario.num_rounds, delta)
+    return math.inf if scenario.aggregation.reads_data else spent

@@ -1,0 +1,55 @@
+"""What an aggregation rule is given, and what devices note about their senders."""
+
+from torch import Tensor
+
+from cflenv.aggregation.rule import Context, Memory
+from cflenv.common.neighbor_table import NeighborTable
+from cflenv.common.primitives import distances
+from cflenv.common.randomness import Random
+from cflenv.common.tensors import Tree
+from cflenv.common.types import Inbox, Outcome, Update
+from cflenv.simulation.devices import Devices
+from cflenv.simulation.local_data import DrawnLocalData
+
+# A device remembers this many times as many neighbors as it can hear at once.
+_TABLE_DEPTH = 5
+# About how many of a sender's messages the running mean of its verdicts covers.
+_ACCEPTANCE_SPAN = 10
+
+
+class Receivers:
+    """Serves a scenario's aggregation rule for the learners."""
+
+    def __init__(self, devices: Devices, num_slots: int) -> None:
+        self.devices = devices
+        self.rule = devices.scenario.aggregation
+        self.rule.check(devices.num_values)
+        num_devices = devices.scenario.network.num_devices
+        self._capacity = min(num_devices, _TABLE_DEPTH * num_slots)
+
+    def blank_table(self, models: Tensor) -> NeighborTable:
+        strangers = dict.fromkeys(("age", "distance", "verdict", "acceptance", "num_messages"), 0.0)
+        return NeighborTable.blank(models, self._capacity, strangers | self.rule.remembers)
+
+    def context(self, update: Update, device_data: Tree, random: Random) -> Context:
+        devices = self.devices
+        data = DrawnLocalData(devices, device_data, random, "screening")
+        num_rounds, codec = devices.scenario.num_rounds, devices.learner
+        return Context(random, num_rounds, update.start, codec, data.loss, devices.num_honest, data)
+
+    def notes(
+        self, memory: Memory, own: Tensor, inbox: Inbox, outcome: Outcome, random: Random
+    ) -> Memory:
+        """What each learner has written down about its senders, once it has heard them."""
+        gap, num_messages = distances(own, inbox), memory["num_messages"] + 1
+        newest_share = num_messages.clamp(max=_ACCEPTANCE_SPAN).reciprocal_()
+        return {
+            **memory,
+            "heard_round": random.round[:, None, None],
+            "age": inbox.age,
+            "distance": (gap / (gap + own.norm(dim=-1, keepdim=True) + 1e-12)).nan_to_num(1),
+            "verdict": outcome.verdict,
+            "acceptance": memory["acceptance"].lerp(outcome.verdict.float(), newest_share),
+            "num_messages": num_messages,
+            **outcome.memory,
+        }

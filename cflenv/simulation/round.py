@@ -1,0 +1,242 @@
+"""One round of collaborative federated learning, in many networks at once."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from cflenv.common.neighbor_table import NeighborTable
+from cflenv.common.randomness import Random
+from cflenv.common.tensors import Tree, choose
+from cflenv.common.types import Exchange, Inbox, Update
+from cflenv.network.channel import Gains
+from cflenv.network.clock import Outbox
+from cflenv.network.graph import Peers, nearest_neighbors
+from cflenv.network.links import LinkContext, Phase
+from cflenv.network.mobility import Motion
+from cflenv.network.participation import Availability
+from cflenv.network.physical_layer import PhysicalLayer
+from cflenv.network.power import Transfer
+from cflenv.network.quantization import payload_bits, quantize
+from cflenv.observation import Surroundings, note_reports
+from cflenv.privacy import Evidence
+from cflenv.scenario import Scenario
+from cflenv.simulation.adversary import Adversary
+from cflenv.simulation.devices import Devices
+from cflenv.simulation.footprint import check_fits
+from cflenv.simulation.metrics import Metrics, PhaseLog
+from cflenv.simulation.protocol import public_protocol
+from cflenv.simulation.receivers import Receivers
+from cflenv.simulation.state import Result, State
+
+
+class Simulation:
+    """A scenario's dynamics. It holds no state: its methods map states to new ones."""
+
+    def __init__(self, scenario: Scenario, torch_device: torch.device, num_networks: int) -> None:
+        self.scenario = scenario
+        self.torch_device = torch_device
+        network, radio, clock = scenario.network, scenario.radio, scenario.clock
+        rows = torch.arange(network.num_devices, device=torch_device)
+        self.byzantine = rows >= network.num_honest
+        self.devices = Devices(scenario, torch_device)
+        check_fits(self.devices, num_networks, torch_device)
+        self.adversary = Adversary(self.devices, self.byzantine)
+        self.num_slots = scenario.links.num_slots(network)
+        inbox_width = clock.inbox_width(self.num_slots, network.num_devices)
+        self.receivers = Receivers(self.devices, inbox_width)
+        self.protocol = public_protocol(self.devices, inbox_width)
+        scenario.privacy.check(self.protocol)
+        self.payload_bits = payload_bits(self.devices.num_values, radio.bits_per_value)
+        self.timing = clock.timing(network.round_s, radio.max_delay_s)
+        self.physical_layer = PhysicalLayer(
+            scenario.channel,
+            radio,
+            scenario.power,
+            self.payload_bits,
+            network.round_s,
+            self.byzantine,
+        )
+        self.availability = Availability(
+            network, scenario.mobility, scenario.power, clock, self.timing
+        )
+        self.metrics = Metrics(scenario, self.availability)
+
+    def start(self, keys: list[int]) -> State:
+        """New episodes, each after its first local training."""
+        scenario, devices, network = self.scenario, self.devices, self.scenario.network
+        key = torch.tensor(keys, device=self.torch_device)
+        random = Random(key, torch.zeros_like(key))
+        device_id = random.uniform("ids", network.num_devices).argsort(stable=True)
+        motion = scenario.mobility.start(network, random)
+        participation = self.availability.start(motion.present, random)
+        neighbors, gains = self._surroundings(motion, participation.active, device_id, random)
+        device_data = devices.task.deal(scenario.partition, network.num_devices, random)
+        initial = devices.initial_message(random)
+        models = initial[:, None].repeat(1, devices.num_learners, 1)
+        update = self._train(models, device_data, participation.active, random)
+        announcement = self.adversary.announce(update, device_data, participation.active, random)
+        agents = neighbors.device[:, : scenario.num_agents]
+        no_reports = NeighborTable.blank(agents, network.num_neighbors, {"usual_loss": 0.0})
+        reports, usual_loss = note_reports(no_reports, agents, announcement.loss, random.round)
+        return State(
+            random=random,
+            device_id=device_id,
+            motion=motion,
+            participation=participation,
+            neighbors=neighbors,
+            gains=gains,
+            device_data=device_data,
+            update=update,
+            announcement=announcement,
+            reports=reports,
+            usual_loss=usual_loss,
+            own_loss=models.new_zeros(len(keys), network.num_honest),
+            mail=scenario.clock.no_mail(initial, network.num_devices, self.num_slots),
+            neighbor_table=self.receivers.blank_table(models),
+            beliefs=scenario.privacy.start(self.protocol, initial, random),
+        )
+
+    def step(self, state: State, scores: Tensor) -> tuple[State, Result]:
+        """Play one round, given each agent's scores ``[networks, agents, k]``."""
+        scenario, devices, random = self.scenario, self.devices, state.random
+        participation = state.participation
+
+        # Links form, power and delay follow, messages arrive, and each device aggregates.
+        context = LinkContext(
+            state.neighbors, scores, participation.active, state.device_id, self.byzantine, random
+        )
+        models, mail, neighbor_table = state.update.message, state.mail, state.neighbor_table
+        logs = []
+        for index, phase in enumerate(scenario.links(context)):
+            transfer = self._transmit(state, phase)
+            pool = self.adversary.outgoing(models, state.announcement, random)
+            pool = quantize(pool, scenario.radio.bits_per_value, random)
+            outbox = Outbox(
+                index, pool, phase.peers, transfer, participation.ready_s, participation.listening
+            )
+            delivery, mail = scenario.clock(mail, outbox, self.timing)
+            exchange, neighbor_table = self._aggregate(
+                state, phase, delivery.inbox, models, neighbor_table
+            )
+            models = exchange.outcome.model
+            logs.append(PhaseLog(transfer, delivery, exchange))
+
+        # Leakage is scored, and the reward is taken.
+        evidence = Evidence(state.update, [log.exchange for log in logs], random)
+        leakage, beliefs = scenario.privacy(self.protocol, state.beliefs, evidence)
+        weights = devices.honest_weights(models)
+        loss = devices.rewarded_loss(weights, state.device_data, random)
+        reward, info = self.metrics(logs, leakage, loss, participation)
+
+        # Devices move, come and go, and train, ready for the next round.
+        device_data = devices.task.advance(state.device_data, devices.objective, weights, random)
+        random = Random(random.key, random.round + 1)
+        motion = scenario.mobility.move(state.motion, scenario.network, random)
+        duration_s = self.timing.duration_s(len(logs))
+        participation = self.availability.advance(
+            participation, motion.present, info["energy_j"], duration_s, random
+        )
+        neighbors, gains = self._surroundings(motion, participation.active, state.device_id, random)
+        update = self._train(models, device_data, participation.active, random)
+        announcement = self.adversary.announce(update, device_data, participation.active, random)
+        reports, usual_loss = note_reports(
+            state.reports,
+            neighbors.device[:, : scenario.num_agents],
+            announcement.loss,
+            random.round,
+        )
+        next_state = State(
+            random=random,
+            device_id=state.device_id,
+            motion=motion,
+            participation=participation,
+            neighbors=neighbors,
+            gains=gains,
+            device_data=device_data,
+            update=update,
+            announcement=announcement,
+            reports=reports,
+            usual_loss=usual_loss,
+            own_loss=loss,
+            mail=mail,
+            neighbor_table=neighbor_table,
+            beliefs=beliefs,
+        )
+        return next_state, Result(reward, info, evidence)
+
+    def observe(self, state: State) -> dict[str, Tensor]:
+        """Each agent's observation, ``[networks, agents, ...]``."""
+        scenario, network = self.scenario, self.scenario.network
+        gain = state.gains.estimate[:, : scenario.num_agents]
+        surroundings = Surroundings(
+            num_agents=scenario.num_agents,
+            neighbors=state.neighbors,
+            device_id=state.device_id,
+            position_m=state.motion.position_m,
+            present=state.participation.active,
+            reported_loss=state.announcement.loss,
+            usual_loss=state.usual_loss,
+            own_loss=state.own_loss,
+            gain=gain,
+            budget_share=self.physical_layer.budget_share(gain, network.num_top_half),
+            charge=state.participation.charge,
+            neighbor_table=state.neighbor_table,
+            round=state.random.round,
+            num_rounds=scenario.num_rounds,
+        )
+        return scenario.observation(surroundings)
+
+    def test(self, state: State) -> dict[str, Tensor]:
+        """Test results of the honest models as they were after the last aggregation."""
+        return self.devices.test(state.update.start, state.device_data, state.random)
+
+    def _surroundings(
+        self, motion: Motion, active: Tensor, device_id: Tensor, random: Random
+    ) -> tuple[Peers, Gains]:
+        k = self.scenario.network.num_neighbors
+        neighbors = nearest_neighbors(motion.position_m, active, device_id, k)
+        return neighbors, self.physical_layer.gains(neighbors.device, motion.position_m, random)
+
+    def _train(self, models: Tensor, device_data: Tree, active: Tensor, random: Random) -> Update:
+        batch = self.adversary.poison(self.devices.draw(device_data, random), random)
+        update = self.devices.train(models, batch, random)
+        update = self.scenario.privacy.protect(self.protocol, update, random)
+        if self.availability.is_always_full:
+            return update
+        trained = active[:, : self.devices.num_learners]
+        return replace(update, message=choose(trained, update.message, update.start))
+
+    def _transmit(self, state: State, phase: Phase) -> Transfer:
+        gains, position_m = state.gains, state.motion.position_m
+        if phase.peers is not state.neighbors:
+            gains = self.physical_layer.gains(phase.peers.device, position_m, state.random)
+        return self.physical_layer.transmit(phase, gains, position_m, state.random)
+
+    def _aggregate(
+        self,
+        state: State,
+        phase: Phase,
+        inbox: Inbox,
+        models: Tensor,
+        neighbor_table: NeighborTable,
+    ) -> tuple[Exchange, NeighborTable]:
+        receivers, random, active = self.receivers, state.random, state.participation.active
+        context = receivers.context(state.update, state.device_data, random)
+        memory = neighbor_table.read(inbox.sender[:, : self.devices.num_learners])
+        rule = partial(
+            receivers.rule.run,
+            models,
+            context=context,
+            memory=memory,
+            well_formed=self.devices.learner.well_formed,
+            after_rule=phase.after_rule,
+        )
+        received = self.adversary.tamper(
+            inbox, rule, state.update, active, random, state.device_data
+        )
+        outcome = rule(received)
+        notes = receivers.notes(memory, models, received, outcome, random)
+        neighbor_table = neighbor_table.write(received.sender, received.valid, notes)
+        return Exchange(models, inbox, received, outcome), neighbor_table

@@ -1,0 +1,94 @@
+"""``cflenv train`` and ``cflenv demo``."""
+
+from typing import Annotated
+
+from typer import Option
+
+from cflenv.experiments.cli import options, terminal
+from cflenv.experiments.cli.options import (
+    Json,
+    Layer,
+    Networks,
+    NumSeeds,
+    Out,
+    Overwrite,
+    Plugins,
+    ScenarioName,
+    Seed,
+    Sets,
+    Steps,
+    Teacher,
+    Team,
+    WithinBudget,
+)
+
+
+def demo(
+    scenario: ScenarioName = "small",
+    sets: Sets = None,
+    plugins: Plugins = None,
+    steps: Steps = 800_000,
+    seed: Seed = 0,
+    num_seeds: NumSeeds = 20,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Train a policy, compare it with the baselines, and save a figure."""
+    from cflenv.experiments.common.output import claim, destination, taken
+    from cflenv.experiments.evaluation.comparison import BASELINES, compare
+    from cflenv.experiments.training.ppo import train
+
+    settings = options.scenario(scenario, sets, plugins)
+    if out and (out / "results.png").exists() and not overwrite:
+        raise taken(f"{out} holds a finished comparison")
+    with destination(out, "demo") as folder:
+        with terminal.training_bar(steps) as report:
+            train(settings, folder, steps=steps, seed=seed, overwrite=overwrite, report=report)
+        policies = {"gnn_ppo": folder, **{name: name for name in BASELINES}}
+        with claim(folder, reuse=True):
+            summary = compare(policies, settings, range(num_seeds), folder, terminal.track)
+    terminal.show(summary, as_json, note=f"The policy, the tables and results.png are in {folder}")
+
+
+def train(
+    scenario: ScenarioName = "small",
+    sets: Sets = None,
+    plugins: Plugins = None,
+    steps: Steps = 1_000_000,
+    seed: Seed = 0,
+    networks: Networks = 16,
+    layer: Layer = "rank",
+    teacher: Teacher = None,
+    team: Team = False,
+    within_budget: WithinBudget = False,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to OUT/tensorboard.")] = False,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Train GNN-PPO. The same command with the same --out resumes a stopped run."""
+    import pandas as pd
+
+    from cflenv.experiments.common.output import destination
+    from cflenv.experiments.training import ppo
+
+    settings = options.scenario(scenario, sets, plugins)
+    with destination(out, "train") as out, terminal.training_bar(steps) as report:
+        terminal.say(f"Saving to {out}. If this run stops, repeat it with --out {out} to resume.")
+        ppo.train(
+            settings,
+            out,
+            steps=steps,
+            seed=seed,
+            num_networks=networks,
+            layer=layer,
+            teacher=teacher,
+            team=team,
+            within_budget=within_budget,
+            overwrite=overwrite,
+            tensorboard=tensorboard,
+            report=report,
+        )
+    last = pd.read_csv(out / "learning_curve.csv").tail(1)
+    terminal.show(last.assign(checkpoint=str(out)), as_json)

@@ -1,0 +1,1 @@
+"""What the jobs share: saving results, statistics, and running users' files."""

@@ -1,0 +1,1 @@
+"""Playing policies on unseen episodes, comparing them, and drawing them."""

@@ -1,0 +1,99 @@
+"""A policy's results on unseen episodes."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cflenv.envs.conversion import team_means, to_arrays
+from cflenv.experiments.common.seeds import distinct_seeds
+from cflenv.experiments.evaluation.rollout import play
+from cflenv.policies.players import Player, PolicyLike, as_player
+from cflenv.scenario import Scenario, ScenarioLike, load_scenario
+
+# Batches of about this many devices are the fastest, and bound the memory.
+_DEVICES_PER_BATCH = 240
+_CUMULATIVE = {"duration_s": "elapsed_s", "energy_j": "spent_j"}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: pd.DataFrame  # a row per seed
+    rounds: pd.DataFrame  # a row per seed and tested round
+
+
+def evaluate(
+    policy: PolicyLike,
+    scenario: ScenarioLike = "small",
+    seeds: Iterable[int] = range(20),
+    *,
+    evaluation: bool = True,
+) -> pd.DataFrame:
+    """A row per seed. docs/training.md defines the columns.
+
+    Args:
+        policy: A baseline's name, a checkpoint's path, an SB3 model, or a callable from a dict of
+            observations ``[rows, ...]`` to scores ``[rows, k]``, which may have a ``reset()``.
+        scenario: A scenario, a preset's name or a path.
+        seeds: They name episodes that training never plays, the same for every policy.
+        evaluation: False plays training episodes instead, for tuning.
+    """
+    return evaluate_rounds(policy, scenario, seeds, num_tests=1, evaluation=evaluation).episodes
+
+
+def evaluate_rounds(
+    policy: PolicyLike,
+    scenario: ScenarioLike = "small",
+    seeds: Iterable[int] = range(20),
+    *,
+    num_tests: int = 10,
+    evaluation: bool = True,
+) -> Evaluation:
+    """:func:`evaluate`, and learning curves from ``num_tests`` evenly spaced rounds."""
+    player, scenario = as_player(policy), load_scenario(scenario)
+    frames = [
+        frame
+        for batch in seed_batches(scenario, distinct_seeds(seeds))
+        for frame in _tested_rounds(player, scenario, batch, num_tests, evaluation)
+    ]
+    rounds = pd.concat(frames, ignore_index=True)
+    rounds.insert(0, "policy", player.name)
+    episodes = rounds[rounds["round"] == scenario.num_rounds].drop(columns="round")
+    episodes = episodes.assign(overrides=json.dumps(player.overrides(scenario)))
+    return Evaluation(episodes.reset_index(drop=True), rounds)
+
+
+def seed_batches(scenario: Scenario, seeds: Sequence[int]) -> list[list[int]]:
+    """The seeds that play together. A result's last bits may depend on its batch."""
+    size = max(_DEVICES_PER_BATCH // scenario.network.num_devices, 1)
+    return [list(seeds[start : start + size]) for start in range(0, len(seeds), size)]
+
+
+def _tested_rounds(
+    player: Player, scenario: Scenario, seeds: Sequence[int], num_tests: int, evaluation: bool
+) -> Iterator[pd.DataFrame]:
+    """At each tested round: the return so far, the test results, and the means per round so far."""
+    tested = {-(-scenario.num_rounds * test // num_tests) for test in range(1, num_tests + 1)}
+    totals: dict[str, Tensor] = {}
+    for round, (env, step) in enumerate(play(player, scenario, seeds, evaluation=evaluation), 1):
+        for name, value in {"return": step.rewards, **step.info}.items():
+            totals[name] = totals.get(name, 0) + value.double()
+        if round not in tested:
+            continue
+        results = env.test()
+        if "accuracy" in results:
+            results["worst_accuracy"] = (
+                results["accuracy"].amin(-1, keepdim=True).expand_as(step.rewards)
+            )
+        means = {
+            name: total / round
+            for name, total in totals.items()
+            if name not in {"return", *results}
+        }
+        sums = {label: totals[name] for name, label in _CUMULATIVE.items() if name in totals}
+        columns = {"return": totals["return"], **results, **means, **sums}
+        columns = {name: column.to(torch.float64) for name, column in columns.items()}
+        yield pd.DataFrame({"seed": seeds, "round": round, **to_arrays(team_means(columns))})

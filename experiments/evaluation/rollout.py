@@ -1,0 +1,33 @@
+"""Playing episodes under any policy."""
+
+from collections.abc import Iterator, Sequence
+
+from cflenv.action import as_scores
+from cflenv.envs.batched import BatchedEnv, Step
+from cflenv.envs.conversion import to_rows
+from cflenv.policies.players import PolicyLike, as_player
+from cflenv.scenario import ScenarioLike, load_scenario
+
+
+def play(
+    policy: PolicyLike, scenario: ScenarioLike, seeds: Sequence[int], *, evaluation: bool = True
+) -> Iterator[tuple[BatchedEnv, Step]]:
+    """One episode per seed, all in one batch. Yields the environment and the step after each round.
+
+    Args:
+        policy: Anything that stands for a policy. A baseline's overrides apply.
+        scenario: A scenario, a preset's name or a path.
+        seeds: One per network.
+        evaluation: False plays the episodes that training draws from, for tuning.
+    """
+    player, scenario = as_player(policy), load_scenario(scenario)
+    scenario = load_scenario(scenario, player.overrides(scenario))
+    env = BatchedEnv(scenario, len(seeds), evaluation=evaluation)
+    act = player.begin(env)
+    observations = env.reset(seeds)
+    shape = (len(seeds) * env.num_agents, *env.action_space.shape)
+    for _ in range(scenario.num_rounds):
+        scores = as_scores(act(to_rows(observations)), shape)
+        step = env.step(scores.unflatten(0, (len(seeds), -1)))
+        observations = step.observations
+        yield env, step

@@ -1,0 +1,1 @@
+"""Training a policy: imitation, PPO, and resuming a run."""

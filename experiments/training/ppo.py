@@ -1,0 +1,188 @@
+"""Training ``GNNPolicy`` with PPO, in a way that survives being killed."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+from stable_baselines3.common.utils import ConstantSchedule
+
+from cflenv.envs.sb3 import CFLVecEnv
+from cflenv.experiments.common.output import claim, save_figure, save_table, versions
+from cflenv.experiments.evaluation.figures import learning_curve_figure
+from cflenv.experiments.teamwork import NUM_TWINS, TEAM_SETTINGS, TeamBuffer, TwinEnv
+from cflenv.experiments.training.imitation import imitate
+from cflenv.experiments.training.progress import PROGRESS_NAME, Curve, Progress, Recipe
+from cflenv.policies.budget import factors_for_payload
+from cflenv.policies.checkpoints import save_policy
+from cflenv.policies.gnn import PPO_SETTINGS, GNNPolicy
+from cflenv.policies.players import as_player
+from cflenv.scenario import Scenario, ScenarioLike, load_scenario
+
+# A policy that says yes or no would otherwise soon be too sure to explore.
+_REQUEST_SETTINGS = {"ent_coef": 0.02}
+
+
+def train(
+    scenario: ScenarioLike,
+    out: str | os.PathLike[str],
+    *,
+    steps: int = 1_000_000,
+    seed: int = 0,
+    num_networks: int = 16,
+    layer: str = "rank",
+    teacher: str | None = None,
+    team: bool = False,
+    within_budget: bool = False,
+    ppo_settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    tensorboard: bool = False,
+    report: Callable[[dict[str, float]], None] | None = None,
+) -> PPO:
+    """Train, saving to ``out`` after every episode; the same call again resumes from there.
+
+    Each episode is seeded by ``seed`` and its own number, so a resumed run ends with the weights
+    of one that was never stopped. The learning rate falls linearly to 0.
+
+    Args:
+        scenario: A scenario, a preset's name or a path.
+        out: The folder, which is then a checkpoint.
+        steps: Device-steps of PPO, rounded up to whole episodes.
+        seed: For the weights, the exploration and the episodes.
+        num_networks: Networks that play at once.
+        layer: As in ``GNNPolicy``.
+        teacher: A baseline, ``"pretrained"`` or a checkpoint's path, to imitate first.
+        team: Train for the return of the whole network, on episodes that two networks share.
+        within_budget: Say yes or no to each link, and never ask for more than the power allows.
+        ppo_settings: Replaces entries of ``PPO_SETTINGS``; plain JSON values only.
+        overwrite: Start anew, even if ``out`` holds other results.
+        tensorboard: Also log to ``out/tensorboard``.
+        report: Called with each new row of the learning curve.
+    """
+    if steps < 1 or seed < 0:
+        raise ValueError(f"steps must be positive and seed not negative, got {steps} and {seed}")
+    if team and num_networks % NUM_TWINS:
+        raise ValueError(f"a team trains in pairs of networks, got {num_networks}")
+    scenario, out = load_scenario(scenario), Path(out)
+    if within_budget and scenario.links.kind != "threshold":
+        raise ValueError('a policy can stay within its budget only if links.kind = "threshold"')
+    settings = PPO_SETTINGS | (TEAM_SETTINGS if team else {})
+    settings |= (_REQUEST_SETTINGS if within_budget else {}) | dict(ppo_settings or {})
+    recipe: Recipe = {
+        "scenario": scenario.to_dict(),
+        "steps": steps,
+        "seed": seed,
+        "num_networks": num_networks,
+        "layer": layer,
+        "teacher": teacher and os.fspath(teacher),
+        "team": team,
+        "within_budget": within_budget,
+        "ppo_settings": settings,
+    }
+    env = (TwinEnv if team else CFLVecEnv)(scenario, num_networks)
+    n_steps = settings["n_steps"]
+    episode_steps = env.num_envs * n_steps * math.ceil(scenario.num_rounds / n_steps)
+    num_episodes = math.ceil(steps / episode_steps)
+
+    resuming = (out / PROGRESS_NAME).exists() and not overwrite
+    with claim(out, reuse=resuming or overwrite):
+        progress = Progress.read(out, recipe) if resuming else None
+        model, policy = _model(env, recipe, progress)
+        model.set_logger(_logger(out, tensorboard))
+        curve = progress.curve if progress else []
+        if teacher and not progress:
+            imitate(policy, as_player(teacher), scenario, num_networks, _seed(seed, num_episodes))
+        for episode in range(len(curve), num_episodes):
+            share_left = 1 - episode / num_episodes
+            model.num_timesteps = episode * episode_steps
+            model.lr_schedule = ConstantSchedule(settings["learning_rate"] * share_left)
+            if within_budget:
+                # Results are those of the likeliest choices, so the draws should end near them.
+                model.ent_coef = settings["ent_coef"] * share_left
+            model.set_random_seed(_seed(seed, episode))
+            model.set_env(env, force_reset=True)
+            tally = _Tally(scenario.num_rounds)
+            model.learn(episode_steps, callback=tally, reset_num_timesteps=False)
+            curve.append({"steps": model.num_timesteps, **tally.means})
+            moments = policy.optimizer.state_dict()["state"]
+            Progress(recipe, curve, policy.observations, policy.state_dict(), moments).write(out)
+            _publish(model, scenario, recipe, curve, out)
+            if report:
+                report(curve[-1])
+        model.num_timesteps = num_episodes * episode_steps
+        _publish(model, scenario, recipe, curve, out)
+        save_figure(learning_curve_figure(pd.DataFrame(curve)), out / "learning_curve.png")
+        model.logger.close()
+    return model
+
+
+def _model(env: CFLVecEnv, recipe: Recipe, progress: Progress | None) -> tuple[PPO, GNNPolicy]:
+    offered = list(env.batched.observation_space)
+    factors = factors_for_payload(env.batched.scenario, env.batched.simulation.payload_bits)
+    network = {
+        "layer": recipe["layer"],
+        "observations": progress.keys_among(offered) if progress else offered,
+        "cost_factors": factors if recipe["within_budget"] else None,
+    }
+    settings = dict(recipe["ppo_settings"])
+    if recipe["team"]:
+        settings["rollout_buffer_class"] = TeamBuffer
+        settings["rollout_buffer_kwargs"] = {"num_honest": env.batched.num_honest}
+    with warnings.catch_warnings():
+        # A last, shorter minibatch is harmless.
+        warnings.filterwarnings("ignore", "You have specified a mini-batch size")
+        model = PPO(
+            GNNPolicy, env, policy_kwargs=network, seed=recipe["seed"], device="cpu", **settings
+        )
+    assert isinstance(model.policy, GNNPolicy)
+    if progress:
+        progress.restore(model.policy)
+    return model, model.policy
+
+
+def _seed(seed: int, episode: int) -> int:
+    return int(np.random.SeedSequence([seed, episode]).generate_state(1)[0])
+
+
+class _Tally(BaseCallback):
+    """The mean return of one episode in all networks, and their test results."""
+
+    def __init__(self, num_rounds: int) -> None:
+        super().__init__()
+        self.num_rounds = num_rounds
+        self.means = {"return": 0.0}
+
+    def _on_step(self) -> bool:
+        if self.n_calls <= self.num_rounds:
+            self.means["return"] += float(self.locals["rewards"].mean())
+        if self.n_calls == self.num_rounds:
+            infos = self.locals["infos"]
+            for name in ("accuracy", "loss"):
+                if name in infos[0]:
+                    self.means[name] = float(np.mean([info[name] for info in infos]))
+            for name, value in self.means.items():
+                self.logger.record(f"episode/{name}", value)
+        return True
+
+
+def _logger(out: Path, tensorboard: bool) -> Logger:
+    if not tensorboard:
+        return Logger(None, [])
+    if find_spec("tensorboard") is None:
+        raise ModuleNotFoundError("TensorBoard is not installed: pip install tensorboard")
+    return Logger(None, [TensorBoardOutputFormat(str(out / "tensorboard"))])
+
+
+def _publish(model: PPO, scenario: Scenario, recipe: Recipe, curve: Curve, out: Path) -> None:
+    origin = recipe | {"steps_done": curve[-1]["steps"], "versions": versions()}
+    save_policy(model, out, origin)
+    scenario.save(out / "scenario.toml")
+    save_table(pd.DataFrame(curve), out / "learning_curve.csv")

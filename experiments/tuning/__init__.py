@@ -1,0 +1,1 @@
+"""Choosing a baseline's settings, on training episodes."""
