@@ -1,0 +1,35 @@
+"""Running under torch settings of our own, and leaving the caller's as they were."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if before != count:
+        torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        if before != count:
+            torch.set_num_threads(before)
+
+
+@contextmanager
+def standard_settings() -> Iterator[None]:
+    """One thread, float32 and no autocast. It also serves as a decorator.
+
+    Our operations are small. A second thread gains little on them, and each one waits for it, so
+    they take dozens of times as long as soon as another program needs that thread's core.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(threads(1))
+        if (dtype := torch.get_default_dtype()) != torch.float32:
+            stack.callback(torch.set_default_dtype, dtype)
+            torch.set_default_dtype(torch.float32)
+        for device_type in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(device_type, enabled=False))
+        yield
