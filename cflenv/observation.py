@@ -36,6 +36,7 @@ class Surroundings:
     position_m: Tensor  # [networks, devices, 2]
     present: Tensor  # [networks, devices], who takes part in this round
     reported_loss: Tensor  # [networks, devices]
+    training_loss: Tensor  # [networks, agents], what each believes that it reported
     usual_loss: Tensor  # [networks, agents, k], from :func:`note_reports`
     own_loss: Tensor  # [networks, agents], what the last reward was taken on
     gain: Tensor  # [networks, agents, k], as the device estimates it
@@ -71,11 +72,13 @@ class Observation(Part):
         agents = slice(near.num_agents)
         device, mask, adjacency = two_hop_graph(near.neighbors, near.present[:, agents])
         offset_m = take(near.position_m, device) - near.position_m[:, agents, None]
+        loss = take(near.reported_loss, device)
+        loss[..., 0] = near.training_loss
         neighbor_id = take(near.device_id, near.neighbors.device[:, agents])
         return {
             # Padding points at the device itself, so its offset is 0.
             "position": offset_m.div_(self.position_scale_m).clamp_(-MAX_OFFSET, MAX_OFFSET),
-            "loss": take(scaled_loss(near.reported_loss), device) * mask,
+            "loss": scaled_loss(loss).mul_(mask),
             "mask": mask,
             "adjacency": adjacency,
             "mutual": near.neighbors.mutual[:, agents].float(),

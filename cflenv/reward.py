@@ -17,7 +17,7 @@ from cflenv.common.settings import Part
 
 @dataclass(frozen=True)
 class Costs:
-    """How a round went for each honest device, ``[networks, honest]``."""
+    """How a round went for each agent, ``[networks, agents]``."""
 
     loss: Tensor  # after aggregation; may be NaN or infinite
     lateness: Tensor  # over its links, each up to 1, which is also what a dropped link counts

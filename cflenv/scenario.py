@@ -94,7 +94,8 @@ class Scenario(Settings):
     @property
     def num_agents(self) -> int:
         """How many devices a policy drives. Results count the honest ones."""
-        return self.network.num_honest
+        network = self.network
+        return network.num_devices if self.attack.links == "policy" else network.num_honest
 
     def override(self, overrides: Mapping[str, Any]) -> "Scenario":
         """A copy with other values, keyed like ``"attack.kind"``. A whole part may be given too.
@@ -144,7 +145,7 @@ class Scenario(Settings):
         write_atomically(Path(path), tomli_w.dumps(self.to_dict()).encode())
 
 
-ScenarioLike: TypeAlias = Scenario | str | os.PathLike[str]
+ScenarioLike: TypeAlias = Scenario | str | os.PathLike[str] | Mapping[str, Any]
 
 
 def presets() -> dict[str, str]:
@@ -159,9 +160,20 @@ def presets() -> dict[str, str]:
 def load_scenario(
     scenario: ScenarioLike = "small", overrides: Mapping[str, Any] | None = None
 ) -> Scenario:
-    """A preset by name, a TOML file or a scenario, with :meth:`Scenario.override` applied."""
-    if not isinstance(scenario, Scenario):
+    """A preset by name, a TOML file or a scenario, with :meth:`Scenario.override` applied.
+
+    A dict holds what differs from ``small``, in tables as a file does, or under dotted keys.
+    """
+    if isinstance(scenario, Mapping):
+        changes = dict(scenario)
+        version = changes.pop("format_version", FORMAT_VERSION)
+        scenario = Scenario.from_dict({"format_version": version}).override(changes)
+    elif isinstance(scenario, str | os.PathLike):
         scenario = _read(scenario)
+    elif not isinstance(scenario, Scenario):
+        raise ScenarioError(
+            f"a scenario is a preset's name, a path, a dict or a Scenario, got {scenario!r}"
+        )
     return scenario.override(overrides) if overrides else scenario
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.buffers import DictRolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from torch import Tensor
 
 from cflenv.envs.batched import Seeds
@@ -32,12 +33,26 @@ class TeamBuffer(DictRolloutBuffer):
     The sum of the devices' values is in effect a critic that sees the whole network.
     """
 
-    def __init__(self, *args: Any, num_honest: int, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, num_honest: int, num_compromised: int = 0, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self.num_honest = num_honest
+        self.num_agents = num_honest + num_compromised
+        self.honest = np.ones((self.buffer_size, self.n_envs), np.float32)
 
     def compute_returns_and_advantage(self, last_values: Tensor, dones: np.ndarray) -> None:
         super().compute_returns_and_advantage(last_values, dones)
-        own = self.advantages.reshape(self.buffer_size, -1, NUM_TWINS, self.num_honest)
-        team = own.sum(-1, keepdims=True)
-        own[:] = team - team.mean(-2, keepdims=True)
+        own = self.advantages.reshape(self.buffer_size, -1, NUM_TWINS, self.num_agents)
+        # A compromised agent is no part of the team, and must not be trained to help it.
+        honest = self.honest.reshape(own.shape)
+        team = (own * honest).sum(-1, keepdims=True)
+        own[:] = (team - team.mean(-2, keepdims=True)) * honest
+
+
+class MarkHonest(BaseCallback):
+    """Tells a :class:`TeamBuffer` which of its rows are honest."""
+
+    def _on_step(self) -> bool:
+        buffer = self.locals["rollout_buffer"]
+        buffer.honest[buffer.pos] = [info.get("honest", 1) for info in self.locals["infos"]]
+        return True

@@ -3,23 +3,33 @@
 import torch
 from torch import Tensor
 
+from cflenv.network.population import Network
 from cflenv.network.quantization import payload_bits
+from cflenv.network.radio import Radio
 from cflenv.observation import unscaled_power
-from cflenv.scenario import Scenario
+from cflenv.scenario import ScenarioLike, load_scenario
+from cflenv.simulation import Simulation
+from cflenv.simulation.bandwidth import sized_radio
 from cflenv.simulation.devices import Devices
 
 
-def cost_factors(scenario: Scenario) -> list[float]:
+def cost_factors(scenario: ScenarioLike) -> list[float]:
     """A link's power among 1, 2, ... k links, relative to the one that ``power`` observes."""
-    num_values = Devices(scenario, torch.device("cpu")).num_values
-    return factors_for_payload(scenario, payload_bits(num_values, scenario.radio.bits_per_value))
+    scenario = load_scenario(scenario)
+    devices = Devices(scenario, torch.device("cpu"))
+    bits = payload_bits(devices.num_values, scenario.radio.bits_per_value)
+    return _factors(scenario.network, sized_radio(scenario, devices.num_weights), bits)
 
 
-def factors_for_payload(scenario: Scenario, bits: int) -> list[float]:
-    """:func:`cost_factors` where the payload is known, so that the data need not be loaded."""
-    network = scenario.network
+def cost_factors_in(simulation: Simulation) -> list[float]:
+    """:func:`cost_factors` without loading the data again."""
+    radio = simulation.physical_layer.radio
+    return _factors(simulation.scenario.network, radio, simulation.payload_bits)
+
+
+def _factors(network: Network, radio: Radio, bits: int) -> list[float]:
     num_links = torch.arange(1.0, network.num_neighbors + 1).double()
-    needed_w = scenario.radio.least_power_w(bits, num_links, torch.ones(()))
+    needed_w = radio.least_power_w(bits, num_links, torch.ones(()))
     return (needed_w / needed_w[network.num_top_half - 1]).tolist()
 
 

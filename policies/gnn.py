@@ -1,7 +1,7 @@
 """A graph actor-critic for stock Stable-Baselines3."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -40,7 +40,8 @@ class GNNPolicy(MultiInputActorCriticPolicy):
     devices. Pass the arguments below through ``policy_kwargs``.
 
     Args:
-        layer: ``"rank"``, the deeper ``"attention"``, Yang's ``"gcn"``, or ``"mlp"``.
+        layer: ``"rank"``, the deeper ``"attention"``, Yang's ``"gcn"``, and for ablations
+            ``"plain_gcn"`` or ``"mlp"``.
         width: Size of the node embeddings.
         observations: The keys that it reads. By default all.
         cost_factors: Given ``cflenv.policies.cost_factors(scenario)``, it says yes or no to each
@@ -89,6 +90,16 @@ class GNNPolicy(MultiInputActorCriticPolicy):
         self.log_std = nn.Parameter(torch.full((1,), self.log_std_init))
         settings = {"lr": lr_schedule(1), "foreach": True, **self.optimizer_kwargs}
         self.optimizer = self.optimizer_class(self.parameters(), **settings)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        # In checkpoints, runs and zip files of 0.2.0 and before, "gcn" names the plain layers.
+        if self.layer == "gcn" and "actor.first.bias" in state_dict:
+            self.layer, rate = "plain_gcn", self.optimizer.defaults["lr"]
+            torch_device = self.device
+            with torch.random.fork_rng(devices=[]):
+                self._build(lambda _: rate)
+            self.to(torch_device)
+        return super().load_state_dict(state_dict, *args, **kwargs)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = "layer", "width", "observations", "cost_factors"

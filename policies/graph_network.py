@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch_geometric.nn import DenseGCNConv, DenseSAGEConv
 
-Layer = Literal["rank", "attention", "gcn", "mlp"]
+Layer = Literal["rank", "attention", "gcn", "plain_gcn", "mlp"]
 
 _NUM_HEADS = 4
 _SHARPNESS = 4.0
@@ -65,7 +65,25 @@ class Features:
 
 
 class Gcn(nn.Module):
-    """Yang's two GCN layers. Each blends a node with its neighbors, itself no more than they."""
+    """Yang's network: an input layer, then a hidden one of two GCN layers, each with a residual."""
+
+    def __init__(self, num_features: int, width: int) -> None:
+        super().__init__()
+        self.input = nn.Linear(num_features, width)
+        self.convolutions = nn.ModuleList(DenseGCNConv(width, width) for _ in range(2))
+
+    def forward(self, graphs: Graphs) -> Tensor:
+        hidden = self.input(graphs.nodes).relu()
+        for convolution in self.convolutions:
+            hidden = hidden + convolution(hidden, graphs.edges).relu()
+        return hidden[:, : graphs.first_hop.stop]
+
+
+class PlainGcn(nn.Module):
+    """The two GCN layers alone. For ablations.
+
+    Each blends a node with its neighbors, itself no more than they, until little of it is left.
+    """
 
     def __init__(self, num_features: int, width: int) -> None:
         super().__init__()
@@ -151,5 +169,5 @@ class Mlp(nn.Module):
         return self.second(self.first(graphs.nodes[:, : graphs.first_hop.stop]).relu()).relu()
 
 
-BODIES = {"attention": Attention, "gcn": Gcn, "mlp": Mlp, "rank": Rank}
+BODIES = {"attention": Attention, "gcn": Gcn, "mlp": Mlp, "plain_gcn": PlainGcn, "rank": Rank}
 """Each maps graphs to embeddings of the device and its first hop, ``[rows, 1 + k, width]``."""

@@ -23,7 +23,7 @@ LAYERS = {
         {"experiments"},
     ],
     "simulation": [
-        {"devices", "metrics"},
+        {"agents", "bandwidth", "devices", "metrics"},
         {"footprint", "local_data", "protocol"},
         {"adversary", "receivers"},
         {"state"},

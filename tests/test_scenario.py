@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -154,6 +155,36 @@ def test_a_limit_is_the_one_in_the_manual(kind, key, limit):
     scenario = cflenv.load_scenario("small", {f"{key.split('.')[0]}.kind": kind, key: limit})
     with pytest.raises(cflenv.ScenarioError, match=f"{key}: the limit is {limit:,}"):
         scenario.override({key: limit + 1})
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"network.num_curious": True},
+        {"radio.bandwidth_hz": True},
+        {"power.battery_j": np.True_},
+        {"model.hidden": [4, True]},
+        {"mobility": {"kind": "static", "positions_m": [[0, False]]}},
+        {"learner": {"kind": "meta", "adaptation_rate": True}},
+        {"links": {"kind": "graph", "edges": [[0, True]]}},
+        {"attack": {"kind": "mixed", "attacks": [{"kind": "ipm", "strength": True}]}},
+    ],
+    ids=str,
+)
+def test_true_is_no_number(overrides):
+    with pytest.raises(cflenv.ScenarioError, match="takes a number"):
+        cflenv.load_scenario("small", overrides)
+
+
+def test_a_dict_is_a_scenario():
+    for name in presets():
+        assert cflenv.load_scenario(cflenv.load_scenario(name).to_dict()) == cflenv.load_scenario(
+            name
+        )
+    env = cflenv.sb3_env({"network.num_honest": 3, "attack": {"kind": "ipm"}})
+    assert (env.num_envs, env.batched.scenario.attack.kind) == (3, "ipm")
+    with pytest.raises(cflenv.ScenarioError, match="a path, a dict or a Scenario, got 16"):
+        cflenv.sb3_env(16)
 
 
 def test_a_users_kind_cannot_replace_a_built_in_one():

@@ -42,29 +42,27 @@ class Adaptive(Attack):
             raise ValueError(f"must be one of {', '.join(sorted(kinds))}, got {payload.kind!r}")
         return payload
 
-    def broadcast(self, knowledge: Knowledge) -> Tensor:
-        return self.payload.broadcast(knowledge)
-
     def tailor(self, knowledge: Knowledge, inbox: Inbox, attacked: Tensor, probe: Probe) -> Inbox:
         victims = Victims(knowledge, inbox, attacked, probe)
         message, cover = self._disguise(victims)
 
-        def acceptance(amount: Tensor) -> Tensor:
-            return victims.acceptance(probe(victims.send(message.addcmul(cover, amount))))[
-                ..., None
-            ]
+        def attempt(amount: Tensor) -> Inbox:
+            return victims.send_per_link(message.addcmul(cover, victims.per_link(amount)))
 
-        amount = torch.ones_like(message[..., :1])
+        def acceptance(amount: Tensor) -> Tensor:
+            return victims.acceptance(probe(attempt(amount)))[..., None]
+
+        amount = message.new_ones(*attacked.shape[:2], 1)
         if self.num_trials:
             goal = _ENOUGH * acceptance(amount)
             for trial in range(1, self.num_trials + 1):
                 less = amount - 0.5**trial
                 # Where nothing is accepted yet, the most cover is kept, to earn trust.
                 amount = torch.where(acceptance(less) > goal, less, amount)
-        return victims.send(message.addcmul(cover, amount))
+        return attempt(amount)
 
     def _disguise(self, victims: Victims) -> tuple[Tensor, Tensor]:
-        """The payload without what the tests would hold against it, and the most cover."""
+        """Per link, the payload less what the tests would hold against it, and the most cover."""
         assert isinstance(self.payload, AimedAttack)
         knowledge, data = victims.knowledge, victims.knowledge.local_data
         start, own = knowledge.start_weights, knowledge.weights
@@ -73,10 +71,11 @@ class Adaptive(Attack):
         ascent = data.gradient(own, lambda outputs: data.loss_gradient(outputs, data.targets))
         benefit = -normalize(ascent, dim=-1)
 
-        origin, direction = self.payload.aim(victims)
+        origin, direction = self.payload.aim_per_link(victims)
         message = origin.add(direction, alpha=self.payload.strength)
-        for wanted, seen_from in (progress, start), (benefit, own):
+        for test in (progress, start), (benefit, own):
+            wanted, seen_from = map(victims.per_link, test)
             along = ((message - seen_from) * wanted).sum(-1, keepdim=True)
             message = message.addcmul(wanted, along.clamp(max=0), value=-1)
         length = self.max_cover * (own - start).norm(dim=-1, keepdim=True)
-        return message, progress.add(benefit, alpha=0.5).mul_(length)
+        return message, victims.per_link(progress.add(benefit, alpha=0.5).mul_(length))

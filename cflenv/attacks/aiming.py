@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated
 
 import torch
@@ -14,6 +15,7 @@ from cflenv.common.bounds import (
     Positive,
 )
 from cflenv.common.primitives import combine, joined
+from cflenv.common.tensors import take
 from cflenv.common.types import Inbox, Outcome
 
 # A search starts at a quarter of the given strength, and with more trials nears 64 times it.
@@ -33,16 +35,38 @@ class Victims:
     def honest_inbox(self) -> Inbox:
         return self.inbox.only(self.inbox.sender < self.knowledge.num_honest)
 
-    def send(self, weights: Tensor) -> Inbox:
-        """The inbox with ``weights [networks, learners, n]`` from each of a victim's attackers.
+    @cached_property
+    def ends(self) -> tuple[Tensor, Tensor]:
+        """The victim and attacker on each attacked link, then padding, ``[networks, links]``."""
+        attacked, num_slots = self.attacked.flatten(1), self.attacked.shape[-1]
+        # A GPU cannot size a tensor by values without a wait, so it allows for every possible link.
+        most = self.knowledge.num_byzantine * num_slots
+        count = max(int(attacked.sum(1).max()), 1) if attacked.is_cpu else most
+        slot = (~attacked).argsort(stable=True)[:, :count]
+        attacker = self.inbox.sender.flatten(1).gather(1, slot)
+        return slot // num_slots, attacker.clamp(min=self.knowledge.num_honest)
 
-        They come with the victim's own precision, so that nothing else gives them away.
-        """
-        inbox, knowledge = self.inbox, self.knowledge
-        messages = knowledge.codec.with_weights(knowledge.messages, weights)
-        rows = torch.arange(messages.shape[1], device=messages.device) + inbox.pool.shape[1]
-        row = torch.where(self.attacked, rows[:, None], inbox.row)
+    def per_link(self, values: Tensor) -> Tensor:
+        """From ``[networks, learners, n]``, or ``[networks, 1, n]`` for all, to each link's."""
+        return values if values.shape[1] == 1 else take(values, self.ends[0])
+
+    def send(self, weights: Tensor) -> Inbox:
+        """The inbox with ``weights [networks, learners, n]`` from each of a victim's attackers."""
+        return self.send_per_link(self.per_link(weights))
+
+    def send_per_link(self, weights: Tensor) -> Inbox:
+        """Each message has the precisions that its sender would have if it were honest."""
+        inbox, benign = self.inbox, self._benign
+        messages = self.knowledge.codec.with_weights(
+            benign, weights.expand(-1, benign.shape[1], -1)
+        )
+        link = self.attacked.flatten(1).cumsum(1).view_as(self.attacked) - 1
+        row = torch.where(self.attacked, link + inbox.pool.shape[1], inbox.row)
         return replace(inbox, pool=joined(inbox.pool, messages), row=row)
+
+    @cached_property
+    def _benign(self) -> Tensor:
+        return take(self.knowledge.messages, self.ends[1])
 
     def acceptance(self, outcome: Outcome) -> Tensor:
         """Each victim's best verdict on an attacker."""
@@ -77,16 +101,18 @@ class AimedAttack(Attack):
     def aim(self, victims: Victims) -> tuple[Tensor, Tensor]:
         """The origin and the direction, which broadcast to ``[networks, learners, weights]``."""
 
-    def broadcast(self, knowledge: Knowledge) -> Tensor:
-        """What the attackers show when they have no victim: the mean honest model."""
-        return knowledge.mean(knowledge.messages).expand(-1, knowledge.num_byzantine, -1)
+    def aim_per_link(self, victims: Victims) -> tuple[Tensor, Tensor]:
+        origin, direction = self.aim(victims)
+        return victims.per_link(origin), victims.per_link(direction)
 
     def tailor(self, knowledge: Knowledge, inbox: Inbox, attacked: Tensor, probe: Probe) -> Inbox:
         victims = Victims(knowledge, inbox, attacked, probe)
-        origin, direction = self.aim(victims)
+        origin, direction = self.aim_per_link(victims)
 
         def attempt(strength: Tensor) -> Inbox:
-            return victims.send(origin.addcmul(direction, strength[..., None]))
+            return victims.send_per_link(
+                origin.addcmul(direction, victims.per_link(strength[..., None]))
+            )
 
         strength = origin.new_full(attacked.shape[:2], self.strength)
         if self.search:

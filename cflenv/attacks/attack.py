@@ -15,10 +15,12 @@ from cflenv.common.bounds import (
 )
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
-from cflenv.common.types import Batch, Codec, Inbox, LocalData, Outcome
+from cflenv.common.types import Batch, Codec, Inbox, LocalData, Outcome, Update
 
 # TOML reads a bare `true` as a boolean.
 Report = Annotated[Literal["true", "forged"], BeforeValidator(lambda v: "true" if v is True else v)]
+
+Anchor = Literal["victim", "own"]
 
 Probe = Callable[[Inbox], Outcome]
 """Runs the victims' real rule, with their real memory, on an inbox; it changes nothing."""
@@ -28,7 +30,9 @@ Probe = Callable[[Inbox], Outcome]
 class Knowledge:
     """What the attackers know: every model, as the literature allows them."""
 
-    messages: Tensor  # [networks, learners, values]; the attackers' rows follow if they train
+    # [networks, learners, values]. The attackers' rows follow the honest ones, if they train, and
+    # hold what honest devices in their places would send.
+    messages: Tensor
     start: Tensor  # the same before the last local training
     present: Tensor  # [networks, devices]
     num_honest: int
@@ -36,15 +40,30 @@ class Knowledge:
     codec: Codec
     random: Random
     local_data: LocalData  # of the victims, but not the batches that their rules draw
+    anchor: Anchor = "victim"
+    poisoned: Update | None = None  # of the attackers alone, if they also train on poisoned data
 
     @property
     def honest(self) -> Tensor:
         return self.messages[:, : self.num_honest]
 
+    @cached_property
+    def benign(self) -> Tensor:
+        """The attackers' messages if they were honest, ``[networks, byzantine, values]``.
+
+        One that does not train has its own mixture of the honest messages, as gossip would give it.
+        """
+        if self.messages.shape[1] > self.num_honest:
+            return self.messages[:, self.num_honest :]
+        shares = self.random.uniform("mixture", self.num_byzantine, self.num_honest)
+        return shares.div_(shares.sum(-1, keepdim=True)) @ self.messages
+
     @property
     def own(self) -> Tensor:
-        """The attackers' honestly trained messages. Only for attacks that train."""
-        return self.messages[:, self.num_honest :]
+        """The models that the attackers trained, on the data that :meth:`Attack.poison` gave."""
+        if self.poisoned is None:
+            return self.benign
+        return self.disguised(self.codec.weights(self.poisoned.message))
 
     @cached_property
     def weights(self) -> Tensor:
@@ -73,16 +92,20 @@ class Knowledge:
         return (self.mean(squares) * (count / (count - 1).clamp(min=1))).sqrt_()
 
     def disguised(self, weights: Tensor) -> Tensor:
-        """A message per attacker that holds ``weights``, with the mean honest precision if any."""
-        message = self.codec.with_weights(self.mean(self.messages), weights)
-        return message.expand(-1, self.num_byzantine, -1)
+        """A message per attacker that holds ``weights``, with the precisions of its benign one."""
+        return self.codec.with_weights(self.benign, weights.expand(-1, self.num_byzantine, -1))
 
 
 class Attack(Part):
     """Drives all Byzantine devices. While it is not active they behave honestly."""
 
     reported_loss: Report = "true"
-    """``"true"``: what its model scores on its data. ``"forged"``: what an honest model scores."""
+    """``"true"``: what its model scores on its data. ``"forged"``: as an honest device's."""
+    links: Literal["all", "policy"] = "all"
+    """``"all"``: attackers accept every link and ignore the power budget. ``"policy"``: each is an
+    agent, which the policy drives without knowing that it is compromised."""
+    anchor: Anchor = "victim"
+    """Whose model, as it was before the last local training, a forged update is added to."""
     start_round: WholeNumber = 0
     """The first round of the attack, counting from 0."""
     active_rounds: Count = 1
@@ -90,20 +113,23 @@ class Attack(Part):
     quiet_rounds: WholeNumber = 0
     """Rounds of honest behavior between bursts."""
 
+    blatant: ClassVar[bool] = False
+    """Whether its messages owe nothing to any model, so that no honest one could disguise them."""
+
     @property
     def trains(self) -> bool:
-        """Whether the attackers must learn like honest devices, to have models of their own.
-
-        They must if they ever send those models, or poison their data. An attack whose
-        :meth:`broadcast` reads ``knowledge.own`` has to say so here.
-        """
-        kind = type(self)
-        sends_own = self.intermittent or kind.broadcast is Attack.broadcast
-        return sends_own or kind.poison is not Attack.poison
+        """Whether each attacker must keep the model that an honest device in its place would."""
+        intermittent = self.start_round > 0 or self.quiet_rounds > 0
+        return intermittent or self.links == "policy" or not self.blatant
 
     @property
-    def intermittent(self) -> bool:
-        return self.start_round > 0 or self.quiet_rounds > 0
+    def poisons(self) -> bool:
+        """Whether attackers train a second model, on the result of :meth:`poison`."""
+        return type(self).poison is not Attack.poison
+
+    @property
+    def tailors(self) -> bool:
+        return type(self).tailor is not Attack.tailor
 
     def active(self, round: Tensor) -> Tensor:
         since = round - self.start_round
@@ -122,7 +148,8 @@ class Attack(Part):
     def tailor(self, knowledge: Knowledge, inbox: Inbox, attacked: Tensor, probe: Probe) -> Inbox:
         """The learners' inbox, with messages made for each victim in the ``attacked`` slots.
 
-        New messages are added to the end of the pool.
+        New messages are added to the end of the pool. Like those of :meth:`broadcast`, they then
+        get their sender's privacy noise and rounding.
         """
         return inbox
 

@@ -28,8 +28,8 @@ class Mixed(Attack):
     """Each episode draws one. The attackers take the attacks in turn from there, or all take it."""
 
     @property
-    def trains(self) -> bool:
-        return self.intermittent or any(attack.trains for attack in self.attacks)
+    def poisons(self) -> bool:
+        return any(attack.poisons for attack in self.attacks)
 
     def poison(self, batch: Batch, input_shape: tuple[int, ...], random: Random) -> Batch:
         mixed, choice = batch, self._choice(random, batch.inputs.shape[1])

@@ -4,22 +4,12 @@ import torch
 from torch import Tensor
 
 from cflenv.attacks.attack import Attack, Knowledge
-from cflenv.common.bounds import AtLeastOne, Positive, WholeNumber
+from cflenv.common.bounds import AtLeastOne, WholeNumber
 from cflenv.common.tensors import take
 
 
-class SignFlip(Attack):
-    """The negative of the mean honest model."""
-
-    strength: Positive = 1.0
-    """A factor on it."""
-
-    def broadcast(self, knowledge: Knowledge) -> Tensor:
-        return knowledge.disguised(-self.strength * knowledge.mean(knowledge.weights))
-
-
 class Mimic(Attack):
-    """Every attacker repeats one honest device's message, which skews non-IID learning to it."""
+    """Every attacker repeats one honest device's weights, which skews non-IID learning to it."""
 
     target: WholeNumber = 0
     """Which of the honest devices that are present, counted round and round."""
@@ -28,7 +18,7 @@ class Mimic(Attack):
         counted = knowledge.counted
         place = self.target % counted.sum(1, keepdim=True)
         row = (counted.cumsum(1) <= place).sum(1, keepdim=True)
-        return take(knowledge.honest, row).expand(-1, knowledge.num_byzantine, -1)
+        return knowledge.disguised(take(knowledge.weights, row))
 
 
 class Fang(Attack):

@@ -15,9 +15,10 @@ from cflenv.common.tensors import constant
 
 
 class RandomWeights(Attack):
-    """Yang's attacker: normal random weights. With ``bayes`` it copies an honest precision."""
+    """Yang's attacker: normal random weights."""
 
     kind: ClassVar[str] = "random"
+    blatant: ClassVar[bool] = True
 
     scale: Positive = 1.0
     """Standard deviation of the weights."""
@@ -26,12 +27,11 @@ class RandomWeights(Attack):
 
     def broadcast(self, knowledge: Knowledge) -> Tensor:
         random = knowledge.random if self.redraw else knowledge.random.at_round(0)
-        example = knowledge.honest[:, :1]
-        num_weights = knowledge.codec.weights(example[0]).shape[-1]
+        num_weights = knowledge.codec.weights(knowledge.messages[0, :1]).shape[-1]
         weights = random.normal("attack", knowledge.num_byzantine, num_weights)
         if self.scale != 1:
             weights *= self.scale
-        return knowledge.codec.with_weights(example, weights)
+        return knowledge.disguised(weights)
 
 
 class Gaussian(Attack):
@@ -48,6 +48,8 @@ class Gaussian(Attack):
 
 class NonFinite(Attack):
     """Messages that are malformed on purpose. The attackers take the given values in turn."""
+
+    blatant: ClassVar[bool] = True
 
     values: Annotated[tuple[Literal["nan", "inf", "-inf", "1e38"], ...], Field(min_length=1)] = (
         "nan",

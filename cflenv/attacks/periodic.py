@@ -1,5 +1,7 @@
 """Odeyomi's attackers, which send functions of time."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -10,8 +12,10 @@ class Periodic(Attack):
     """Odeyomi's two senders: ``[5 sin t, 3 cos t, 5 tanh t]`` and ``[cot t, 5 sin t, 3 tan t]``.
 
     Rounds count from t = 1. Further attackers take the two in turn, and the three values repeat
-    to fill a model of any size. With ``bayes`` they copy an honest precision.
+    to fill a model of any size.
     """
+
+    blatant: ClassVar[bool] = True
 
     def broadcast(self, knowledge: Knowledge) -> Tensor:
         example = knowledge.honest[:, :1]
@@ -21,4 +25,4 @@ class Periodic(Attack):
         sender = torch.arange(knowledge.num_byzantine, device=t.device) % 2
         place = torch.arange(knowledge.codec.weights(example).shape[-1], device=t.device) % 3
         weights = torch.stack([first, second], 1).to(example.dtype)[:, sender][..., place]
-        return knowledge.codec.with_weights(example, weights)
+        return knowledge.disguised(weights)

@@ -30,10 +30,11 @@ class PoisoningAttack(Attack):
     def poison(self, batch: Batch, input_shape: tuple[int, ...], random: Random) -> Batch: ...
 
     def broadcast(self, knowledge: Knowledge) -> Tensor:
-        if self.boost == 1:
-            return knowledge.own
-        boosted = knowledge.start_weights.lerp(knowledge.weights, self.boost)
-        return knowledge.codec.with_weights(knowledge.own, boosted[:, knowledge.num_honest :])
+        assert knowledge.poisoned is not None
+        start, trained = map(
+            knowledge.codec.weights, (knowledge.poisoned.start, knowledge.poisoned.message)
+        )
+        return knowledge.disguised(start.lerp(trained, self.boost))
 
 
 class LabelFlip(PoisoningAttack):

@@ -1,7 +1,8 @@
 """Attacks that the literature defines on the honest updates to one common model.
 
-Here every device has a model of its own, so a victim gets the forged update added to the model that
-it started the round from. The mean of all models would be a gift to a device on a sparse graph.
+Here every device has a model of its own, so the forged update is added to one of them: by
+``attack.anchor``, to the one that the victim or the attacker started the round from. The mean of
+all models would be a gift to a device on a sparse graph.
 """
 
 from abc import abstractmethod
@@ -17,6 +18,7 @@ from cflenv.attacks.attack import Knowledge
 from cflenv.common.bounds import (
     Positive,
 )
+from cflenv.common.tensors import take
 from cflenv.common.types import Outcome
 
 
@@ -33,6 +35,13 @@ class UpdateAttack(AimedAttack):
         offset, direction = self.forge(updates, knowledge)
         return knowledge.start_weights + offset, direction
 
+    def aim_per_link(self, victims: Victims) -> tuple[Tensor, Tensor]:
+        origin, direction = super().aim_per_link(victims)
+        if victims.knowledge.anchor == "own":
+            victim, attacker = (take(victims.knowledge.start_weights, end) for end in victims.ends)
+            origin = origin - victim + attacker
+        return origin, direction
+
 
 class Ipm(UpdateAttack):
     """Inner product manipulation: ``−ε · μ``, against the mean update μ."""
@@ -42,6 +51,13 @@ class Ipm(UpdateAttack):
 
     def forge(self, updates: Tensor, knowledge: Knowledge) -> tuple[float, Tensor]:
         return 0.0, -knowledge.mean(updates)
+
+
+class SignFlip(Ipm):
+    """The mean honest update with its sign reversed, ``−μ``."""
+
+    strength: Positive = 1.0
+    """A factor on it."""
 
 
 class Alie(UpdateAttack):

@@ -5,8 +5,9 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, get_args
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -48,7 +49,7 @@ class Settings(BaseModel):
                 if key not in cls.model_fields:
                     raise ValueError(cls._unknown_key(key))
                 # Pydantic would take true for 1.
-                if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
+                if _holds_truth(value) and _takes_numbers(cls.model_fields[key].annotation):
                     raise ValueError(f"{key} takes a number, got {value}")
         return given
 
@@ -58,6 +59,23 @@ class Settings(BaseModel):
             if isinstance(field.default, Settings) and key in type(field.default).model_fields:
                 return f"unknown key {key!r}; did you mean '{section}.{key}'?"
         return unknown("key", key, cls.model_fields)
+
+
+def _holds_truth(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_truth, value))
+    return isinstance(value, bool | np.bool_)
+
+
+def _takes_numbers(annotation: Any) -> bool:
+    """Whether numbers are allowed somewhere inside the type, and truth values nowhere."""
+
+    def leaves(kind: Any) -> list[Any]:
+        return [leaf for each in get_args(kind) for leaf in leaves(each)] or [kind]
+
+    # A Literal's leaves are values.
+    kinds = {each if isinstance(each, type) else type(each) for each in leaves(annotation)}
+    return bool(kinds & {int, float}) and bool not in kinds
 
 
 class Part(Settings):

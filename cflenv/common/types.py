@@ -32,6 +32,7 @@ class Update:
     batch: Batch  # every sample that the round used
     message: Tensor  # [networks, devices, values], the model after training
     loss: Tensor  # [networks, devices], the training loss
+    noise: Tensor | None = None  # like the message: the part of it that is privacy noise
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,9 @@ class Inbox:
     def only(self, keep: Tensor) -> "Inbox":
         return replace(self, valid=self.valid & keep)
 
-    def of_first(self, num_devices: int) -> "Inbox":
+    def of(self, devices: slice) -> "Inbox":
         slots = (self.row, self.sender, self.age, self.valid)
-        return Inbox(self.pool, *(each[:, :num_devices] for each in slots))
+        return Inbox(self.pool, *(each[:, devices] for each in slots))
 
 
 @dataclass(frozen=True)

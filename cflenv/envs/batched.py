@@ -14,6 +14,7 @@ from torch import Tensor
 from cflenv.action import action_space, as_scores
 from cflenv.common.randomness import episode_key
 from cflenv.common.tensors import map_tree
+from cflenv.common.torch_settings import standard_settings
 from cflenv.observation import MAX_OFFSET, box, scaled_loss
 from cflenv.privacy import Evidence
 from cflenv.scenario import ScenarioLike, load_scenario
@@ -39,9 +40,11 @@ class BatchedEnv:
         observation_space: Of one device.
         action_space: Of one device: a score in [-1, 1] for each of its k neighbors.
         state_space: Of one network's :meth:`state`.
+        bandwidth_hz: W, whether the scenario sets it or it follows the model.
         evidence: The updates and deliveries of the last step.
     """
 
+    @standard_settings()
     def __init__(
         self,
         scenario: ScenarioLike = "small",
@@ -57,6 +60,7 @@ class BatchedEnv:
         self.simulation = Simulation(self.scenario, torch.device(torch_device), num_networks)
         self.num_networks = num_networks
         self.evaluation = evaluation
+        self.bandwidth_hz = self.simulation.physical_layer.radio.bandwidth_hz
         network = self.scenario.network
         self.num_agents, self.num_honest = self.scenario.num_agents, network.num_honest
         self.observation_space = spaces.Dict(
@@ -66,17 +70,18 @@ class BatchedEnv:
         self.state_space = box(-MAX_OFFSET, MAX_OFFSET, 6 * network.num_devices + 1)
         self.evidence: Evidence | None = None
         self._state: State | None = None
-        self._seeds = [secrets.randbits(63) for _ in range(num_networks)]
+        self._seeds: list[int | None] = [None] * num_networks
         self._num_episodes = [0] * num_networks
         # Counted on the host, so that a step need not wait for the GPU to learn that it is over.
         self._rounds = np.zeros(num_networks, np.int64)
 
+    @standard_settings()
     def reset(self, seed: Seeds = None, mask: Any = None) -> Observations:
         """Start new episodes.
 
         Args:
             seed: One per network, or ``s`` for ``s, s + 1, ...``. A network with no seed goes on
-                to the next episode of the seed that it has.
+                to the next episode of the seed that it has, or else to a random one.
             mask: Which networks to reset, ``[networks]``. By default all.
         """
         chosen = np.ones(self.num_networks, bool) if mask is None else self._checked_mask(mask)
@@ -84,8 +89,12 @@ class BatchedEnv:
         for network in np.flatnonzero(chosen):
             if (new_seed := seeds[network]) is not None:
                 self._seeds[network], self._num_episodes[network] = new_seed, 0
-            episode = self._num_episodes[network]
-            keys.append(episode_key(self._seeds[network], episode, evaluation=self.evaluation))
+            # Drawn anew each time, or copies of an unseeded environment would play alike.
+            own_seed = self._seeds[network]
+            entropy = secrets.randbits(63) if own_seed is None else own_seed
+            keys.append(
+                episode_key(entropy, self._num_episodes[network], evaluation=self.evaluation)
+            )
             self._num_episodes[network] += 1
         if chosen.all():
             self._state = self.simulation.start(keys)
@@ -96,6 +105,7 @@ class BatchedEnv:
         self._rounds[chosen] = 0
         return self.simulation.observe(self.world)
 
+    @standard_settings()
     def step(self, actions: Any) -> Step:
         """Play a round. Scores ``[networks, agents, k]`` outside [-1, 1] count as they are.
 
@@ -113,14 +123,17 @@ class BatchedEnv:
         truncated = self._state.random.round >= self.scenario.num_rounds
         return Step(self.simulation.observe(self._state), result.reward, truncated, info)
 
+    @standard_settings()
     def test(self) -> dict[str, Tensor]:
-        """Each honest model's results on test data after the last aggregation."""
+        """The honest models' results on test data after the last aggregation."""
         return self.simulation.test(self.world)
 
+    @standard_settings()
     def state(self) -> Tensor:
         """Ground truth for a central critic, ``[networks, 6 · devices + 1]``.
 
-        Per device: x, y, present, Byzantine, curious and reported loss; then the progress.
+        Per device: x, y, present, Byzantine, curious and reported loss; then the progress. The
+        agents come first, in the order of their rows.
         """
         world, scenario = self.world, self.scenario
         rows = torch.arange(scenario.network.num_devices, device=world.device_id.device)
@@ -132,7 +145,8 @@ class BatchedEnv:
             scaled_loss(world.announcement.loss),
         )
         progress = world.random.round[:, None] / scenario.num_rounds
-        state = torch.cat([torch.stack(columns, -1).flatten(1), progress], 1)
+        by_device = self.simulation.agent_rows(world).from_devices(torch.stack(columns, -1))
+        state = torch.cat([by_device.flatten(1), progress], 1)
         return state.clamp(-MAX_OFFSET, MAX_OFFSET)
 
     @property

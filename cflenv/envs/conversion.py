@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from cflenv.envs.batched import BatchedEnv
+from cflenv.envs.batched import BatchedEnv, Step
 
 Arrays = dict[str, np.ndarray]
 
@@ -18,7 +18,7 @@ def to_arrays(tensors: dict[str, Tensor]) -> Arrays:
 
 
 def to_rows(tensors: dict[str, Tensor]) -> Arrays:
-    """Arrays with one row per honest device of each network."""
+    """Arrays with one row per agent of each network."""
     return {key: value.reshape(-1, *value.shape[2:]) for key, value in to_arrays(tensors).items()}
 
 
@@ -27,19 +27,28 @@ def one_row(arrays: Arrays, row: int) -> Arrays:
 
 
 def device_infos(info: dict[str, Tensor]) -> list[dict[str, Any]]:
-    """A dict of floats per honest device of each network."""
+    """A dict of floats per agent of each network."""
     rows = torch.stack(list(info.values()), -1).flatten(0, 1).tolist()
     return [dict(zip(info, row, strict=True)) for row in rows]
 
 
+def honest_rewards(step: Step) -> Tensor:
+    """The rewards in the form of ``info``: a compromised agent has the mean of the honest ones."""
+    if (honest := step.info.get("honest")) is None:
+        return step.rewards
+    mean = (step.rewards * honest).sum(-1, keepdim=True) / honest.sum(-1, keepdim=True)
+    return torch.where(honest > 0, step.rewards, mean)
+
+
 def team_means(info: dict[str, Tensor]) -> dict[str, Tensor]:
     """Means over each network's honest devices."""
+    info = {name: values for name, values in info.items() if name != "honest"}
     means = torch.stack(list(info.values())).double().mean(-1)
     return dict(zip(info, means, strict=True))
 
 
 def team_spaces(env: BatchedEnv) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
-    """The observation and action spaces of all honest devices as one agent."""
+    """The observation and action spaces of all agents as one."""
     return (
         batch_space(env.observation_space, env.num_agents),
         batch_space(env.action_space, env.num_agents),

@@ -19,7 +19,7 @@ Infos = dict[str, dict[str, Any]]
 
 
 class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
-    """One network, with an agent per honest device, named ``agent_0`` and so on.
+    """One network, whose agents are named ``agent_0`` and so on.
 
     Observation, action, reward, start and end are those of one device in ``cflenv/CFL-v0``.
 

@@ -9,7 +9,6 @@ from torch import Tensor
 from cflenv.envs.batched import BatchedEnv, Step
 from cflenv.envs.conversion import Arrays, team_means, to_arrays
 from cflenv.network.graph import own_rows
-from cflenv.network.links import LinkContext
 from cflenv.simulation import State
 
 
@@ -40,18 +39,8 @@ class EpisodeRecorder:
         """Take in the step that ``scores`` made from the state ``before``."""
         env = self.env
         assert env.evidence is not None
-        context = LinkContext(
-            before.neighbors,
-            scores.to(env.simulation.torch_device),
-            before.participation.active,
-            before.device_id,
-            env.simulation.byzantine,
-            before.random,
-        )
-        phases, inboxes = (
-            env.scenario.links(context),
-            [each.inbox for each in env.evidence.exchanges],
-        )
+        phases = env.simulation.phases(before, scores.to(env.simulation.torch_device))
+        inboxes = [each.inbox for each in env.evidence.exchanges]
         self.agreed = torch.cat(
             [_links(each.sends, own_rows(each.peers.device), each.peers.device) for each in phases]
         )

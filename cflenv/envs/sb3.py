@@ -15,9 +15,9 @@ from cflenv.scenario import ScenarioLike
 
 
 class CFLVecEnv(VecEnv):
-    """A row per honest device of each network, so that all devices train one shared policy.
+    """A row per agent of each network, so that all of them train one shared policy.
 
-    Row ``n · honest + i`` is device ``i`` of network ``n``. ``seed(s)`` gives network ``n`` the
+    Row ``n · agents + i`` is agent ``i`` of network ``n``. ``seed(s)`` gives network ``n`` the
     seed ``s + n``. All episodes end together, and the next ones start in the same step.
     """
 

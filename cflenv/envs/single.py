@@ -6,20 +6,27 @@ import gymnasium
 import torch
 
 from cflenv.action import as_scores
-from cflenv.envs.conversion import Arrays, one_row, team_means, team_spaces, to_arrays
+from cflenv.envs.conversion import (
+    Arrays,
+    honest_rewards,
+    one_row,
+    team_means,
+    team_spaces,
+    to_arrays,
+)
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
 from cflenv.scenario import ScenarioLike
 
 
 class CFLEnv(gymnasium.Env[Arrays, Any]):
-    """``cflenv/CFL-v0``: one network, whose honest devices act as one agent.
+    """``cflenv/CFL-v0``: one network, whose agents act as one.
 
     Observation:
-        Each device's two-hop graph, stacked as ``[honest, ...]``; docs/environment.md has the keys.
+        Each device's two-hop graph, stacked as ``[agents, ...]``; docs/environment.md has the keys.
     Action:
-        ``[honest, k]``: each device's score in [-1, 1] for each of its neighbors.
+        ``[agents, k]``: each device's score in [-1, 1] for each of its neighbors.
     Reward:
-        The devices' mean reward. ``info`` holds the means of its terms and of the measurements.
+        The honest devices' mean. ``info`` holds the means of its terms and of the measurements.
     Start:
         New places, data and initial model, after one local step.
     End:
@@ -54,7 +61,7 @@ class CFLEnv(gymnasium.Env[Arrays, Any]):
         step = self.batched.step(as_scores(action, self.action_space.shape)[None])
         info = {key: float(value[0]) for key, value in team_means(step.info).items()}
         observation = one_row(to_arrays(step.observations), 0)
-        return observation, float(step.rewards.mean()), False, bool(step.truncated), info
+        return observation, float(honest_rewards(step).mean()), False, bool(step.truncated), info
 
     def render(self) -> Any:
         return self.batched.render_first()

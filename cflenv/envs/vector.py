@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 from cflenv.action import as_scores
 from cflenv.common.tensors import map_tree
 from cflenv.envs.batched import Seeds
-from cflenv.envs.conversion import team_means, team_spaces
+from cflenv.envs.conversion import honest_rewards, team_means, team_spaces
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
 from cflenv.scenario import ScenarioLike
 
@@ -57,8 +57,9 @@ class CFLVectorEnv(VectorEnv[dict[str, Any], Any, Any]):
                 (self.batched.reset(), never.double(), never, never.clone(), {})
             )
         step = self.batched.step(actions)
-        info = team_means(step.info) | {f"_{key}": ~never for key in step.info}
-        rewards = step.rewards.mean(-1).double()
+        means = team_means(step.info)
+        info = means | {f"_{key}": ~never for key in means}
+        rewards = honest_rewards(step).mean(-1).double()
         return self._handed_out((step.observations, rewards, never, step.truncated, info))
 
     def _handed_out(self, tensors: Any) -> Any:

@@ -94,11 +94,15 @@ class Channel(Part):
     def fading(self, pairs: Pairs, random: Random) -> Tensor:
         """The factor on each pair's mean gain. It must be the same from both ends."""
 
-    def mean_gain(self, pairs: Pairs, random: Random) -> Tensor:
-        """Path loss and shadowing."""
-        gain = pairs.distance_m.clamp(min=1).pow_(-self.path_loss_exponent)
+    def path_gain(self, distance_m: Tensor) -> Tensor:
+        gain = distance_m.clamp(min=1).pow_(-self.path_loss_exponent)
         if self.loss_at_1m_db:
             gain *= 10 ** (-self.loss_at_1m_db / 10)
+        return gain
+
+    def mean_gain(self, pairs: Pairs, random: Random) -> Tensor:
+        """Path loss and shadowing."""
+        gain = self.path_gain(pairs.distance_m)
         if self.shadowing_db:
             gain *= from_db(self.shadowing_db * _shadow(pairs, random, self.shadowing_distance_m))
         return gain

@@ -58,7 +58,7 @@ class Links(Part):
 
 
 class ChosenLinks(Links):
-    """Links that both ends ask for. Byzantine devices ask all of their neighbors."""
+    """Links that both ends ask for. An attacker that is no agent asks all of its neighbors."""
 
     follows_actions = True
 

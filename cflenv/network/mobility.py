@@ -38,6 +38,13 @@ class Mobility(Part):
     @abstractmethod
     def move(self, motion: Motion, network: Network, random: Random) -> Motion: ...
 
+    def neighbor_distance_m(self, network: Network) -> float | None:
+        """The typical distance to the ⌊k/2⌋-th nearest device, where a file decides it.
+
+        An unset bandwidth then follows it.
+        """
+        return None
+
 
 def point_in_disc(uniform: Tensor, radius_m: float) -> Tensor:
     """Uniform points ``[..., 2]`` from pairs of uniform draws."""

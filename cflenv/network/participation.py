@@ -19,7 +19,7 @@ class Participation:
     """Each device's standing in a round, ``[networks, devices]``."""
 
     online: Tensor
-    charge: Tensor  # [networks, honest], the share of its battery that is left
+    charge: Tensor  # [networks, agents], the share of its battery that is left
     listening: Tensor  # present, online and charged
     active: Tensor  # listening and done with its last training: it trains, and can have links
     ready_s: Tensor  # when its training ends, from the start of the round
@@ -30,6 +30,7 @@ class Availability:
     """Keeps the participation. Whatever a scenario leaves off costs no work."""
 
     network: Network
+    num_agents: int  # the first devices, which have batteries
     mobility: Mobility
     power: Power
     clock: Clock
@@ -43,7 +44,7 @@ class Availability:
 
     def start(self, present: Tensor, random: Random) -> Participation:
         everyone = torch.ones_like(present)
-        charge = everyone[:, : self.network.num_honest].float()
+        charge = everyone[:, : self.num_agents].float()
         ready_s = torch.full(present.shape, self.timing.compute_s, device=present.device)
         before = Participation(everyone, charge, everyone, everyone, ready_s)
         # After an endless wait, churn is in its stationary state and nobody is busy.
@@ -57,7 +58,7 @@ class Availability:
         elapsed_s: float,
         random: Random,
     ) -> Participation:
-        """The next round's participation, once the honest devices have spent ``spent_j``."""
+        """The next round's participation, once the agents have spent ``spent_j``."""
         online, charge, listening = last.online, last.charge, present
         if self.network.mean_online_s:
             gap_s = self.network.round_s if math.isfinite(elapsed_s) else elapsed_s
@@ -65,7 +66,9 @@ class Availability:
             listening = listening & online
         if self.power.battery_j:
             charge = (charge - spent_j / self.power.battery_j).clamp(min=0)
-            listening = listening & pad(charge > 0, (0, self.network.num_byzantine), value=True)
+            listening = listening & pad(
+                charge > 0, (0, self.network.num_devices - self.num_agents), value=True
+            )
 
         if self.clock.keeps_pace:
             return Participation(online, charge, listening, listening, last.ready_s)

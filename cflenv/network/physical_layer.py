@@ -23,7 +23,7 @@ class PhysicalLayer:
     power: Power
     payload_bits: int
     round_s: float
-    byzantine: Tensor  # [devices]
+    unlimited: Tensor  # [devices], the attackers that ignore the power budget
 
     def gains(self, other: Tensor, position_m: Tensor, random: Random) -> Gains:
         """From each device to the ``other`` in each of its slots."""
@@ -38,10 +38,10 @@ class PhysicalLayer:
         radio, bits = self.radio, self.payload_bits
         num_links = phase.sends.sum(-1, keepdim=True)
         needed_w = torch.where(phase.sends, radio.least_power_w(bits, num_links, gains.estimate), 0)
-        sent, dropped = self.power(phase, needed_w, radio.max_power_w, self.byzantine)
+        sent, dropped = self.power(phase, needed_w, radio.max_power_w, self.unlimited)
         power_w, gain = torch.where(sent, needed_w, 0), gains.true
         if radio.num_bands:
-            band = random.integers("band", radio.num_bands, len(self.byzantine))
+            band = random.integers("band", radio.num_bands, len(self.unlimited))
             in_band_w = self._interference_w(phase.peers.device, power_w, band, position_m, random)
             # A link takes one part of its sender's band, and that part of the interference.
             gain = gain / (1 + in_band_w / (num_links * radio.noise_w))

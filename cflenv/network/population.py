@@ -15,7 +15,7 @@ class Network(Settings):
     """The devices. Honest ones take the first rows of every tensor, curious ones before all."""
 
     num_honest: Annotated[int, Field(ge=1, le=5000)] = 8
-    """Devices that learn; these are the agents."""
+    """Devices that learn, and count in results."""
     num_byzantine: Annotated[int, Field(ge=0, le=5000)] = 4
     """Devices that attack."""
     num_curious: WholeNumber | None = None

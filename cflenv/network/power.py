@@ -28,7 +28,7 @@ class Power(Part):
     """Decides which links a device pays for. Each is sent at the least power that meets Γ."""
 
     battery_j: Positive | None = None
-    """Each honest device's energy for an episode. Unset: it never runs out."""
+    """Each agent's energy for an episode. Unset: it never runs out."""
     compute_w: NonNegative = 0.0
     """The power that local training draws."""
 
@@ -37,12 +37,12 @@ class Power(Part):
         """The slots that a device is willing to power. ``needed_w`` is 0 where it sends nothing."""
 
     def __call__(
-        self, phase: Phase, needed_w: Tensor, max_power_w: float, byzantine: Tensor
+        self, phase: Phase, needed_w: Tensor, max_power_w: float, unlimited: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The slots that are sent, and those whose link is dropped."""
         peers, sends = phase.peers, phase.sends
         # A link stands or falls as a whole: otherwise a device could hear more than it pays for.
-        powered = peers.both(self.admits(needed_w, max_power_w) | byzantine[:, None])
+        powered = peers.both(self.admits(needed_w, max_power_w) | unlimited[:, None])
         return sends & powered, peers.mutual & (sends | peers.opposite(sends)) & ~powered
 
 

@@ -1,7 +1,7 @@
 """OFDMA delay and the power that meets a deadline."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 from torch import Tensor
@@ -19,8 +19,11 @@ _MAX_BITS_PER_HZ = 64
 class Radio(Settings):
     """What each device's radio has to work with."""
 
-    bandwidth_hz: Positive = 83_550.0
-    """W, which a device splits evenly over its outgoing links."""
+    bandwidth_hz: Positive | None = None
+    """W, which a device splits evenly over its outgoing links. Unset: it follows the model's size
+    and a trace's distances, so that the power budget binds as it does in the preset."""
+    bandwidth_per_weight_hz: Positive = 25.1505117
+    """An unset W is this times the model's number of weights: 83.55 kHz on ``small``."""
     max_delay_s: Positive = 0.5
     """Γ, the deadline for a message."""
     max_power_w: Positive = 0.01
@@ -35,16 +38,30 @@ class Radio(Settings):
     """Bands of width W. Each round a sender draws one, and interferes with all who drew the
     same. Unset: every sender has a band of its own."""
 
+    def sized(self, num_weights: int, stretch: float = 1.0) -> Self:
+        """The radio with its bandwidth set, by default to ``stretch`` times the model's share."""
+        following_hz = float(f"{self.bandwidth_per_weight_hz * num_weights * stretch:.7g}")
+        return self.model_copy(update={"bandwidth_hz": self.bandwidth_hz or following_hz})
+
+    def bits_per_hz(self, power_w: Tensor | float, gain: Tensor) -> Tensor:
+        """Shannon's ``log₂(1 + p·h/σ²)``."""
+        return (power_w * gain / self.noise_w).log1p() / math.log(2)
+
+    @property
+    def _bandwidth_hz(self) -> float:
+        if self.bandwidth_hz is None:
+            raise ValueError("the bandwidth follows the model: call sized() first")
+        return self.bandwidth_hz
+
     def delay_s(
         self, payload_bits: int, num_links: Tensor, power_w: Tensor, gain: Tensor
     ) -> Tensor:
         """Yang's eq. 12: ``A / (W / links · log₂(1 + p·h/σ²))``."""
-        bits_per_hz = (power_w * gain / self.noise_w).log1p() / math.log(2)
-        return num_links * (payload_bits / self.bandwidth_hz) / bits_per_hz
+        return num_links * (payload_bits / self._bandwidth_hz) / self.bits_per_hz(power_w, gain)
 
     def least_power_w(self, payload_bits: int, num_links: Tensor, gain: Tensor) -> Tensor:
         """Yang's eq. 25, the power whose delay is Γ, ``σ²/h · (2^(A·links/(W·Γ)) − 1)``, times the
         margin."""
         floor_w = self.noise_w * 10 ** (self.margin_db / 10)
-        bits_per_hz = num_links * (payload_bits / (self.bandwidth_hz * self.max_delay_s))
+        bits_per_hz = num_links * (payload_bits / (self._bandwidth_hz * self.max_delay_s))
         return (bits_per_hz.clamp(max=_MAX_BITS_PER_HZ) * math.log(2)).expm1() * floor_w / gain

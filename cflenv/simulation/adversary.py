@@ -1,16 +1,22 @@
-"""Plays a scenario's attack through the Byzantine devices."""
+"""Plays a scenario's attack through the Byzantine devices.
 
-from dataclasses import dataclass
-from functools import partial
+Unless the attack is blatant, each of them also trains and aggregates as an honest device would.
+What it reports and sends is made from that benign model, so only the attack itself can expose it.
+"""
+
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from cflenv.aggregation.rule import average
 from cflenv.attacks.attack import Knowledge, Probe
 from cflenv.common.primitives import joined
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import Tree, choose, map_tree, take
-from cflenv.common.types import Batch, Inbox, Update
+from cflenv.common.types import Exchange, Inbox, Update
+from cflenv.network.quantization import FLOAT_BITS, quantize
+from cflenv.privacy import Setup
 from cflenv.simulation.devices import Devices
 from cflenv.simulation.local_data import DrawnLocalData
 
@@ -21,94 +27,170 @@ class Announcement:
 
     loss: Tensor  # [networks, devices], as reported
     hostile: Tensor  # [networks, byzantine, values], the attackers' messages
+    poisoned: Update | None = None  # the attackers' training on poisoned data, if there is any
 
 
 class Adversary:
     """Calls the attack's hooks, in the rounds when it is active."""
 
-    def __init__(self, devices: Devices, byzantine: Tensor) -> None:
-        self.devices = devices
-        self.attack = devices.scenario.attack
+    def __init__(self, devices: Devices, protocol: Setup, byzantine: Tensor) -> None:
+        self.devices, self.protocol, self.byzantine = devices, protocol, byzantine
+        self.scenario, self.attack = devices.scenario, devices.scenario.attack
         self.attack.check(devices.num_weights)
-        self.byzantine = byzantine
         self.num_honest = devices.num_honest
         self.num_byzantine = len(byzantine) - devices.num_honest
         self.trains = devices.num_learners > devices.num_honest
 
-    def poison(self, batch: Batch, random: Random) -> Batch:
-        """The learners' batch, with the attackers' part as they want it."""
-        if not self.trains:
-            return batch
-        poisoned = self.attack.poison(batch, self.devices.task.input_shape, random)
-        if poisoned is batch:
-            return batch
-        return map_tree(partial(choose, self._attacking(random)), poisoned, batch)
-
     def announce(
-        self, update: Update, device_data: Tree, present: Tensor, random: Random
+        self,
+        update: Update,
+        poisoned_models: Tensor | None,
+        device_data: Tree,
+        present: Tensor,
+        random: Random,
     ) -> Announcement:
         """The attackers make their messages, and every device reports a loss."""
         if not self.num_byzantine:
             return Announcement(update.loss, update.message[:, :0])
-        hostile = self.attack.broadcast(self._knowledge(update, device_data, present, random))
-        shown = self._reported_loss(hostile, update, device_data, random)
-        honest_loss, own_loss = update.loss.tensor_split([self.num_honest], 1)
-        if self.trains:
-            shown = choose(self.attack.active(random.round), shown, own_loss)
-        return Announcement(torch.cat([honest_loss, shown], 1), hostile)
+        poisoned = self._train_on_poison(update, poisoned_models, present, random)
+        hostile = self.attack.broadcast(
+            self._knowledge(update, poisoned, device_data, present, random)
+        )
+        loss = self._reported_loss(hostile, update, device_data, random)
+        if update.noise is not None:
+            hostile = self._noised(hostile, update.noise[:, self.num_honest :])
+        return Announcement(loss, hostile, poisoned)
 
     def outgoing(self, models: Tensor, announcement: Announcement, random: Random) -> Tensor:
-        """Each device's message, ``[networks, devices, values]``."""
-        honest, own = models.tensor_split([self.num_honest], 1)
+        """Each device's message as it goes on the air, ``[networks, devices, values]``."""
+        honest, benign = models.tensor_split([self.num_honest], 1)
         hostile = announcement.hostile
         if self.trains:
-            hostile = choose(self.attack.active(random.round), hostile, own)
-        return joined(honest, hostile)
+            hostile = choose(self.attack.active(random.round), hostile, benign)
+        return quantize(joined(honest, hostile), self.scenario.radio.bits_per_value, random)
 
     def tamper(
         self,
         inbox: Inbox,
         probe: Probe,
         update: Update,
+        announcement: Announcement,
+        device_data: Tree,
         present: Tensor,
         random: Random,
-        device_data: Tree,
     ) -> Inbox:
         """The learners' inbox, once the attackers have tailored their messages to each victim."""
-        inbox = inbox.of_first(self.devices.num_learners)
+        inbox = inbox.of(slice(self.devices.num_learners))
         if not self.num_byzantine:
             return inbox
-        attacking = self._attacking(random)
+        attacking = self.byzantine & self.attack.active(random.round)[:, None]
         attacked = take(attacking, inbox.sender)
-        if self.trains:
-            # Attackers know one another, and do not take in their own poison.
+        if self.trains and self.attack.links == "all":
+            # They refuse one another's poison. An agent does not know whom it could refuse so.
             inbox = inbox.only(~(attacked & attacking[..., None]))
-        knowledge = self._knowledge(update, device_data, present, random)
-        return self.attack.tailor(knowledge, inbox, attacked & inbox.valid, probe)
+
+        def sent(tailored: Inbox) -> Inbox:
+            return self._sent(tailored, inbox.pool.shape[1], update.noise, random)
+
+        knowledge = self._knowledge(update, announcement.poisoned, device_data, present, random)
+        return sent(
+            self.attack.tailor(
+                knowledge, inbox, attacked & inbox.valid, lambda tried: probe(sent(tried))
+            )
+        )
+
+    def poisoned_models(
+        self, announcement: Announcement, exchanges: list[Exchange]
+    ) -> Tensor | None:
+        """The attackers average these with all honest messages, to stay near their victims."""
+        if announcement.poisoned is None:
+            return None
+        models = announcement.poisoned.message
+        for exchange in exchanges:
+            inbox = exchange.inbox.of(slice(self.num_honest, None))
+            models = average(models, inbox.only(inbox.sender < self.num_honest)).model
+        return models
+
+    def _train_on_poison(
+        self, update: Update, models: Tensor | None, present: Tensor, random: Random
+    ) -> Update | None:
+        if not self.attack.poisons:
+            return None
+        batch = self.attack.poison(update.batch, self.devices.task.input_shape, random)
+        batch, start, present = map_tree(self._of_attackers, (batch, update.start, present))
+        if models is not None:
+            # Each burst of the attack begins from the benign model.
+            start = choose(self.attack.active(random.round - 1), models, start)
+        poisoned = self.devices.train(start, batch, random, "poisoned ")
+        return replace(poisoned, message=choose(present, poisoned.message, start))
 
     def _reported_loss(
         self, hostile: Tensor, update: Update, device_data: Tree, random: Random
     ) -> Tensor:
-        devices = self.devices
-        size = devices.learner.samples_per_round
+        devices, size = self.devices, self.devices.learner.samples_per_round
         if self.attack.reported_loss == "true":
-            own = map_tree(lambda each: each[:, self.num_honest :], device_data)
-            batch = devices.task.draw(own, random, "report", self.num_byzantine, size)
-            return devices.objective.loss(devices.learner.weights(hostile), batch)
-        # What honest devices would have reported, had they drawn other batches.
-        count = min(self.num_byzantine, self.num_honest)
-        batch = devices.task.draw(device_data, random, "report", count, size)
-        replay = devices.replay(update.start[:, :count], batch, random.round[:, None, None])
-        return replay.loss[:, torch.arange(self.num_byzantine, device=hostile.device) % count]
+            own_data = map_tree(self._of_attackers, device_data)
+            batch = devices.task.draw(own_data, random, "report", self.num_byzantine, size)
+            shown = devices.objective.loss(devices.learner.weights(hostile), batch)
+        elif self.attack.links == "policy":
+            return update.loss
+        else:
+            # With other links than honest devices have, a benign model's loss would stand out. So
+            # this is what honest devices would have reported, had they drawn other batches.
+            count = min(self.num_byzantine, self.num_honest)
+            batch = devices.task.draw(device_data, random, "report", count, size)
+            losses = devices.train(update.start[:, :count], batch, random, "forged ").loss
+            shown = losses[:, torch.arange(self.num_byzantine, device=losses.device) % count]
+        loss = torch.cat([update.loss[:, : self.num_honest], shown], 1)
+        if not self.trains:
+            return loss
+        released = self.scenario.privacy.protect(self.protocol, replace(update, loss=loss), random)
+        attacking = self.byzantine & self.attack.active(random.round)[:, None]
+        return torch.where(attacking, released.loss, update.loss)
+
+    def _sent(
+        self, inbox: Inbox, num_untailored: int, noise: Tensor | None, random: Random
+    ) -> Inbox:
+        """The tailored messages get their senders' noise and rounding."""
+        bits = self.scenario.radio.bits_per_value
+        kept, tailored = inbox.pool.tensor_split([num_untailored], 1)
+        if (noise is None and bits == FLOAT_BITS) or not tailored.shape[1]:
+            return inbox
+        sender = inbox.row.new_zeros(inbox.pool.shape[:2]).scatter_reduce_(
+            1, inbox.row.flatten(1), inbox.sender.flatten(1), "amax"
+        )[:, num_untailored:]
+        if noise is not None:
+            tailored = self._noised(tailored, take(noise, sender))
+        return replace(inbox, pool=joined(kept, quantize(tailored, bits, random, sender)))
+
+    def _noised(self, messages: Tensor, noise: Tensor) -> Tensor:
+        """Without the clipping, which an attacker has no reason to obey."""
+        return (messages + noise).maximum(self.protocol.least_message)
 
     def _knowledge(
-        self, update: Update, device_data: Tree, present: Tensor, random: Random
+        self,
+        update: Update,
+        poisoned: Update | None,
+        device_data: Tree,
+        present: Tensor,
+        random: Random,
     ) -> Knowledge:
-        sizes = self.num_honest, self.num_byzantine
-        data = DrawnLocalData(self.devices, device_data, random, "espionage")
+        messages = update.message
+        if update.noise is not None:
+            # The attackers' own noise is added when they send.
+            messages = messages - update.noise * self.byzantine[:, None]
         return Knowledge(
-            update.message, update.start, present, *sizes, self.devices.learner, random, data
+            messages=messages,
+            start=update.start,
+            present=present,
+            num_honest=self.num_honest,
+            num_byzantine=self.num_byzantine,
+            codec=self.devices.learner,
+            random=random,
+            local_data=DrawnLocalData(self.devices, device_data, random, "espionage"),
+            anchor=self.attack.anchor,
+            poisoned=poisoned,
         )
 
-    def _attacking(self, random: Random) -> Tensor:
-        return self.byzantine & self.attack.active(random.round)[:, None]
+    def _of_attackers(self, values: Tensor) -> Tensor:
+        return values[:, self.num_honest :]

@@ -16,16 +16,18 @@ from cflenv.scenario import Scenario
 class Devices:
     """Joins a scenario's data, model and learner.
 
-    The *learners* are the devices that hold a model: the honest ones, and the Byzantine ones too if
-    the attack needs them to.
+    Devices come in three nested groups, each of which takes the first rows. *Honest* ones count in
+    results, *agents* are driven by the policy, and *learners* hold a model.
     """
 
     def __init__(self, scenario: Scenario, torch_device: torch.device) -> None:
         self.scenario = scenario
         self.learner = scenario.learner
         network = scenario.network
-        self.num_honest = network.num_honest
-        self.num_learners = network.num_devices if scenario.attack.trains else network.num_honest
+        self.num_honest, self.num_agents = network.num_honest, scenario.num_agents
+        # An attacker's privacy noise is drawn with its training.
+        attackers_train = scenario.attack.trains or scenario.privacy.clip_norm is not None
+        self.num_learners = network.num_devices if attackers_train else network.num_honest
         self.task = scenario.data.load(torch_device)
         architecture = scenario.model.build_for(self.task.input_shape, self.task.num_outputs)
         self.objective = Objective(architecture, self.task)
@@ -35,19 +37,17 @@ class Devices:
     def initial_message(self, random: Random) -> Tensor:
         return self.learner.encode(self.objective.architecture.initial(random))
 
-    def honest_weights(self, models: Tensor) -> Tensor:
-        return self.learner.weights(models[:, : self.num_honest])
-
     def draw(self, device_data: Tree, random: Random) -> Batch:
         """The samples for one round of training."""
         size = self.learner.samples_per_round
         return self.task.draw(device_data, random, "batch", self.num_learners, size)
 
-    def train(self, models: Tensor, batch: Batch, random: Random) -> Update:
+    def train(self, models: Tensor, batch: Batch, random: Random, purpose: str = "") -> Update:
+        """Training for another ``purpose`` than the learners' own has draws of its own."""
         context = TrainingContext(
             self.objective,
             random.round[:, None, None],
-            lambda stream, count: random.normal(stream, self.num_learners, count),
+            lambda stream, count: random.normal(purpose + stream, models.shape[1], count),
         )
         return self.learner(models, batch, context)
 
@@ -59,13 +59,13 @@ class Devices:
         if self.scenario.reward.loss_on == "validation":
             return self.task.validation_loss(device_data, self.objective, weights, random)
         batch = self.task.draw(
-            device_data, random, "reward", self.num_honest, self.learner.batch_size
+            device_data, random, "reward", self.num_agents, self.learner.batch_size
         )
         return self.objective.loss(weights, batch)
 
     def test(self, models: Tensor, device_data: Tree, random: Random) -> dict[str, Tensor]:
         """Test results per honest device. A diverged model's NaN becomes float32's maximum."""
-        weights = self.honest_weights(models)
+        weights = self.learner.weights(models[:, : self.num_honest])
         outputs = partial(self.objective.outputs, weights)
         results = {
             **self.task.metrics(device_data, self.objective, weights, random),

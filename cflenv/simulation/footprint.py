@@ -1,14 +1,15 @@
 """Refusing a scenario that cannot fit in memory, before anything large is allocated."""
 
-import psutil
 import torch
 
+from cflenv.common.memory import memory_limit
 from cflenv.common.tensors import map_tree
 from cflenv.simulation.devices import Devices
 
 # Copies of every message that are alive at the peak of a step, of every batch and its activations,
 # and of each sample's gradient.
 _MESSAGE_COPIES = 10
+_TAILORED_COPIES = 4
 _BATCH_COPIES = 4
 _GRADIENT_COPIES = 5
 
@@ -32,7 +33,11 @@ def bytes_per_network(devices: Devices) -> int:
     mail: list[torch.Tensor] = []
     message = torch.empty(1, devices.num_values, device="meta")
     map_tree(mail.append, scenario.clock.no_mail(message, network.num_devices, num_slots))
-    return 4 * network.num_devices * values_per_device + 3 * sum(each.nbytes for each in mail)
+    num_tailored = network.num_byzantine * width * scenario.attack.tailors
+    tailored = _TAILORED_COPIES * num_tailored * devices.num_values
+    return 4 * (network.num_devices * values_per_device + tailored) + 3 * sum(
+        each.nbytes for each in mail
+    )
 
 
 def _values_to_learn(devices: Devices) -> int:
@@ -50,11 +55,13 @@ def _values_to_learn(devices: Devices) -> int:
 
 def check_fits(devices: Devices, num_networks: int, torch_device: torch.device) -> None:
     needed = num_networks * bytes_per_network(devices)
-    on_gpu = torch_device.type == "cuda"
-    total = torch.cuda.mem_get_info(torch_device)[1] if on_gpu else psutil.virtual_memory().total
+    if torch_device.type == "cuda":
+        total, source = torch.cuda.mem_get_info(torch_device)[1], "the GPU"
+    else:
+        total, source = memory_limit()
     if needed > total:
         raise MemoryError(
             f"{num_networks} × {devices.scenario.network.num_devices} devices with messages of "
-            f"{devices.num_values:,} values need about {needed / 1e9:,.1f} GB, but there are "
+            f"{devices.num_values:,} values need about {needed / 1e9:,.1f} GB, but {source} allows "
             f"{total / 1e9:.1f} GB; use fewer networks or devices, or a smaller model or batch"
         )

@@ -1,4 +1,4 @@
-"""A round's accounts for each honest device: what it spent, what it leaked, what it earned."""
+"""A round's accounts for each agent: what it spent, what it leaked, what it earned."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -42,11 +42,11 @@ class Metrics:
 
         ``leakage`` is through each slot of each phase's inbox.
         """
-        radio, honest = self.scenario.radio, slice(self.scenario.network.num_honest)
+        radio, agents = self.scenario.radio, slice(self.scenario.num_agents)
         info = _add_up(map(self._measure, logs))
         if leakage is not None:
             info |= self._worst_leakage([log.exchange.inbox for log in logs], leakage)
-        power_w = reduce(torch.maximum, (log.transfer.power_w[:, honest].sum(-1) for log in logs))
+        power_w = reduce(torch.maximum, (log.transfer.power_w[:, agents].sum(-1) for log in logs))
         costs = Costs(
             loss=loss,
             lateness=info.pop("lateness") + info["dropped_links"],
@@ -59,30 +59,30 @@ class Metrics:
 
         info["duration_s"] = torch.full_like(reward, self.availability.timing.duration_s(len(logs)))
         if compute_w := self.scenario.power.compute_w:
-            training_s = (participation.active * participation.ready_s)[:, honest]
+            training_s = (participation.active * participation.ready_s)[:, agents]
             info["energy_j"] = info["energy_j"] + compute_w * training_s
         if not self.availability.is_always_full:
-            info["active"] = participation.active[:, honest].float()
+            info["active"] = participation.active[:, agents].float()
         return reward, info | terms
 
     def _measure(self, log: PhaseLog) -> dict[str, Tensor]:
         radio, num_honest = self.scenario.radio, self.scenario.network.num_honest
-        honest, transfer, inbox = slice(num_honest), log.transfer, log.exchange.inbox
-        airtime_s, heard = log.delivery.airtime_s[:, honest], inbox.valid[:, honest]
-        late = lateness(transfer.delay_s[:, honest], radio.max_delay_s)
+        agents, transfer, inbox = slice(self.scenario.num_agents), log.transfer, log.exchange.inbox
+        airtime_s, heard = log.delivery.airtime_s[:, agents], inbox.valid[:, agents]
+        late = lateness(transfer.delay_s[:, agents], radio.max_delay_s)
         measures = {
-            "energy_j": (transfer.power_w[:, honest] * airtime_s).sum(-1),
+            "energy_j": (transfer.power_w[:, agents] * airtime_s).sum(-1),
             "latency_s": airtime_s.amax(-1),
             "links": _count(heard),
-            "byzantine_links": _count(heard & (inbox.sender[:, honest] >= num_honest)),
-            "dropped_links": _count(transfer.dropped[:, honest]),
-            "fallbacks": log.exchange.outcome.fallback[:, honest].float(),
+            "byzantine_links": _count(heard & (inbox.sender[:, agents] >= num_honest)),
+            "dropped_links": _count(transfer.dropped[:, agents]),
+            "fallbacks": log.exchange.outcome.fallback[:, agents].float(),
             "lateness": late.clamp(max=1).sum(-1),
         }
         if radio.num_bands or not self.scenario.channel.is_known:
             measures["missed_links"] = _count(late > 0)
         return measures | {
-            name: _count(each[:, honest]) for name, each in log.delivery.marks.items()
+            name: _count(each[:, agents]) for name, each in log.delivery.marks.items()
         }
 
     def _worst_leakage(self, inboxes: list[Inbox], by_phase: list[Tensor]) -> dict[str, Tensor]:
@@ -96,7 +96,7 @@ class Metrics:
             to_anyone = leakage.new_zeros(leakage.shape[:2]).scatter_reduce_(
                 1, sender[:, receivers].flatten(1), leakage[:, receivers].flatten(1), "amax"
             )
-            return to_anyone[:, : network.num_honest]
+            return to_anyone[:, : self.scenario.num_agents]
 
         return {
             "leakage": worst(slice(None)),

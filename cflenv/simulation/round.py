@@ -18,11 +18,13 @@ from cflenv.network.mobility import Motion
 from cflenv.network.participation import Availability
 from cflenv.network.physical_layer import PhysicalLayer
 from cflenv.network.power import Transfer
-from cflenv.network.quantization import payload_bits, quantize
+from cflenv.network.quantization import payload_bits
 from cflenv.observation import Surroundings, note_reports
 from cflenv.privacy import Evidence
 from cflenv.scenario import Scenario
 from cflenv.simulation.adversary import Adversary
+from cflenv.simulation.agents import AgentRows
+from cflenv.simulation.bandwidth import sized_radio
 from cflenv.simulation.devices import Devices
 from cflenv.simulation.footprint import check_fits
 from cflenv.simulation.metrics import Metrics, PhaseLog
@@ -42,24 +44,24 @@ class Simulation:
         self.byzantine = rows >= network.num_honest
         self.devices = Devices(scenario, torch_device)
         check_fits(self.devices, num_networks, torch_device)
-        self.adversary = Adversary(self.devices, self.byzantine)
         self.num_slots = scenario.links.num_slots(network)
         inbox_width = clock.inbox_width(self.num_slots, network.num_devices)
         self.receivers = Receivers(self.devices, inbox_width)
         self.protocol = public_protocol(self.devices, inbox_width)
         scenario.privacy.check(self.protocol)
+        self.adversary = Adversary(self.devices, self.protocol, self.byzantine)
         self.payload_bits = payload_bits(self.devices.num_values, radio.bits_per_value)
         self.timing = clock.timing(network.round_s, radio.max_delay_s)
         self.physical_layer = PhysicalLayer(
             scenario.channel,
-            radio,
+            sized_radio(scenario, self.devices.num_weights),
             scenario.power,
             self.payload_bits,
             network.round_s,
-            self.byzantine,
+            unlimited=rows >= scenario.num_agents,
         )
         self.availability = Availability(
-            network, scenario.mobility, scenario.power, clock, self.timing
+            network, scenario.num_agents, scenario.mobility, scenario.power, clock, self.timing
         )
         self.metrics = Metrics(scenario, self.availability)
 
@@ -76,7 +78,9 @@ class Simulation:
         initial = devices.initial_message(random)
         models = initial[:, None].repeat(1, devices.num_learners, 1)
         update = self._train(models, device_data, participation.active, random)
-        announcement = self.adversary.announce(update, device_data, participation.active, random)
+        announcement = self.adversary.announce(
+            update, None, device_data, participation.active, random
+        )
         agents = neighbors.device[:, : scenario.num_agents]
         no_reports = NeighborTable.blank(agents, network.num_neighbors, {"usual_loss": 0.0})
         reports, usual_loss = note_reports(no_reports, agents, announcement.loss, random.round)
@@ -92,7 +96,7 @@ class Simulation:
             announcement=announcement,
             reports=reports,
             usual_loss=usual_loss,
-            own_loss=models.new_zeros(len(keys), network.num_honest),
+            own_loss=models.new_zeros(len(keys), scenario.num_agents),
             mail=scenario.clock.no_mail(initial, network.num_devices, self.num_slots),
             neighbor_table=self.receivers.blank_table(models),
             beliefs=scenario.privacy.start(self.protocol, initial, random),
@@ -104,15 +108,11 @@ class Simulation:
         participation = state.participation
 
         # Links form, power and delay follow, messages arrive, and each device aggregates.
-        context = LinkContext(
-            state.neighbors, scores, participation.active, state.device_id, self.byzantine, random
-        )
         models, mail, neighbor_table = state.update.message, state.mail, state.neighbor_table
         logs = []
-        for index, phase in enumerate(scenario.links(context)):
+        for index, phase in enumerate(self.phases(state, scores)):
             transfer = self._transmit(state, phase)
             pool = self.adversary.outgoing(models, state.announcement, random)
-            pool = quantize(pool, scenario.radio.bits_per_value, random)
             outbox = Outbox(
                 index, pool, phase.peers, transfer, participation.ready_s, participation.listening
             )
@@ -126,12 +126,13 @@ class Simulation:
         # Leakage is scored, and the reward is taken.
         evidence = Evidence(state.update, [log.exchange for log in logs], random)
         leakage, beliefs = scenario.privacy(self.protocol, state.beliefs, evidence)
-        weights = devices.honest_weights(models)
+        weights = devices.learner.weights(models[:, : devices.num_agents])
         loss = devices.rewarded_loss(weights, state.device_data, random)
         reward, info = self.metrics(logs, leakage, loss, participation)
 
         # Devices move, come and go, and train, ready for the next round.
-        device_data = devices.task.advance(state.device_data, devices.objective, weights, random)
+        honest = weights[:, : devices.num_honest]
+        device_data = devices.task.advance(state.device_data, devices.objective, honest, random)
         random = Random(random.key, random.round + 1)
         motion = scenario.mobility.move(state.motion, scenario.network, random)
         duration_s = self.timing.duration_s(len(logs))
@@ -140,7 +141,10 @@ class Simulation:
         )
         neighbors, gains = self._surroundings(motion, participation.active, state.device_id, random)
         update = self._train(models, device_data, participation.active, random)
-        announcement = self.adversary.announce(update, device_data, participation.active, random)
+        poisoned = self.adversary.poisoned_models(state.announcement, evidence.exchanges)
+        announcement = self.adversary.announce(
+            update, poisoned, device_data, participation.active, random
+        )
         reports, usual_loss = note_reports(
             state.reports,
             neighbors.device[:, : scenario.num_agents],
@@ -164,7 +168,20 @@ class Simulation:
             neighbor_table=neighbor_table,
             beliefs=beliefs,
         )
-        return next_state, Result(reward, info, evidence)
+        rows = self.agent_rows(state)
+        return next_state, Result(rows.from_devices(reward), rows.results(info), evidence)
+
+    def phases(self, state: State, scores: Tensor) -> list[Phase]:
+        """The exchanges that these scores lead to."""
+        scores, active = self.agent_rows(state).to_devices(scores), state.participation.active
+        return self.scenario.links(
+            LinkContext(
+                state.neighbors, scores, active, state.device_id, self.byzantine, state.random
+            )
+        )
+
+    def agent_rows(self, state: State) -> AgentRows:
+        return AgentRows(state.device_id, self.devices.num_agents, self.devices.num_honest)
 
     def observe(self, state: State) -> dict[str, Tensor]:
         """Each agent's observation, ``[networks, agents, ...]``."""
@@ -177,6 +194,7 @@ class Simulation:
             position_m=state.motion.position_m,
             present=state.participation.active,
             reported_loss=state.announcement.loss,
+            training_loss=state.update.loss[:, : scenario.num_agents],
             usual_loss=state.usual_loss,
             own_loss=state.own_loss,
             gain=gain,
@@ -186,11 +204,12 @@ class Simulation:
             round=state.random.round,
             num_rounds=scenario.num_rounds,
         )
-        return scenario.observation(surroundings)
+        return self.agent_rows(state).from_devices(scenario.observation(surroundings))
 
     def test(self, state: State) -> dict[str, Tensor]:
         """Test results of the honest models as they were after the last aggregation."""
-        return self.devices.test(state.update.start, state.device_data, state.random)
+        results = self.devices.test(state.update.start, state.device_data, state.random)
+        return self.agent_rows(state).results(results)
 
     def _surroundings(
         self, motion: Motion, active: Tensor, device_id: Tensor, random: Random
@@ -200,8 +219,7 @@ class Simulation:
         return neighbors, self.physical_layer.gains(neighbors.device, motion.position_m, random)
 
     def _train(self, models: Tensor, device_data: Tree, active: Tensor, random: Random) -> Update:
-        batch = self.adversary.poison(self.devices.draw(device_data, random), random)
-        update = self.devices.train(models, batch, random)
+        update = self.devices.train(models, self.devices.draw(device_data, random), random)
         update = self.scenario.privacy.protect(self.protocol, update, random)
         if self.availability.is_always_full:
             return update
@@ -234,7 +252,7 @@ class Simulation:
             after_rule=phase.after_rule,
         )
         received = self.adversary.tamper(
-            inbox, rule, state.update, active, random, state.device_data
+            inbox, rule, state.update, state.announcement, state.device_data, active, random
         )
         outcome = rule(received)
         notes = receivers.notes(memory, models, received, outcome, random)

@@ -31,7 +31,7 @@ class State:
     announcement: Announcement
     reports: NeighborTable  # of the losses that each agent's neighbors report
     usual_loss: Tensor  # [networks, agents, k], their running means
-    own_loss: Tensor  # [networks, honest], what the last reward was taken on; 0 at the start
+    own_loss: Tensor  # [networks, agents], what the last reward was taken on; 0 at the start
     mail: Tree  # messages that are still under way
     neighbor_table: NeighborTable  # of the messages that each learner received
     beliefs: Tree  # the leakage score's: what receivers have learned about their senders
@@ -39,7 +39,7 @@ class State:
 
 @dataclass(frozen=True)
 class Result:
-    """How a round went for each honest device, ``[networks, honest]``."""
+    """How a round went for each agent, ``[networks, agents]``."""
 
     reward: Tensor
     info: dict[str, Tensor]

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cflenv.envs.conversion import team_means, to_arrays
+from cflenv.envs.conversion import honest_rewards, team_means, to_arrays
 from cflenv.experiments.common.seeds import distinct_seeds
 from cflenv.experiments.evaluation.rollout import play
 from cflenv.policies.players import Player, PolicyLike, as_player
@@ -79,7 +79,7 @@ def _tested_rounds(
     tested = {-(-scenario.num_rounds * test // num_tests) for test in range(1, num_tests + 1)}
     totals: dict[str, Tensor] = {}
     for round, (env, step) in enumerate(play(player, scenario, seeds, evaluation=evaluation), 1):
-        for name, value in {"return": step.rewards, **step.info}.items():
+        for name, value in {"return": honest_rewards(step), **step.info}.items():
             totals[name] = totals.get(name, 0) + value.double()
         if round not in tested:
             continue

@@ -26,7 +26,7 @@ def stepper(
     scenario = load_scenario(scenario)
     network = scenario.network
     scores = np.linspace(1, -1, network.num_neighbors, dtype=np.float32)
-    actions = np.tile(scores, (num_networks, network.num_honest, 1))
+    actions = np.tile(scores, (num_networks, scenario.num_agents, 1))
     if adapter == "batched":
         return side(
             _batched(BatchedEnv(scenario, num_networks, torch_device=torch_device), actions)

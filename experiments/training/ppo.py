@@ -18,10 +18,10 @@ from stable_baselines3.common.utils import ConstantSchedule
 from cflenv.envs.sb3 import CFLVecEnv
 from cflenv.experiments.common.output import claim, save_figure, save_table, versions
 from cflenv.experiments.evaluation.figures import learning_curve_figure
-from cflenv.experiments.teamwork import NUM_TWINS, TEAM_SETTINGS, TeamBuffer, TwinEnv
+from cflenv.experiments.teamwork import NUM_TWINS, TEAM_SETTINGS, MarkHonest, TeamBuffer, TwinEnv
 from cflenv.experiments.training.imitation import imitate
 from cflenv.experiments.training.progress import PROGRESS_NAME, Curve, Progress, Recipe
-from cflenv.policies.budget import factors_for_payload
+from cflenv.policies.budget import cost_factors_in
 from cflenv.policies.checkpoints import save_policy
 from cflenv.policies.gnn import PPO_SETTINGS, GNNPolicy
 from cflenv.policies.players import as_player
@@ -43,6 +43,7 @@ def train(
     team: bool = False,
     within_budget: bool = False,
     ppo_settings: Mapping[str, Any] | None = None,
+    torch_device: str = "cpu",
     overwrite: bool = False,
     tensorboard: bool = False,
     report: Callable[[dict[str, float]], None] | None = None,
@@ -63,6 +64,7 @@ def train(
         team: Train for the return of the whole network, on episodes that two networks share.
         within_budget: Say yes or no to each link, and never ask for more than the power allows.
         ppo_settings: Replaces entries of ``PPO_SETTINGS``; plain JSON values only.
+        torch_device: Where the simulation runs. The policy is small, and stays on the CPU.
         overwrite: Start anew, even if ``out`` holds other results.
         tensorboard: Also log to ``out/tensorboard``.
         report: Called with each new row of the learning curve.
@@ -87,7 +89,7 @@ def train(
         "within_budget": within_budget,
         "ppo_settings": settings,
     }
-    env = (TwinEnv if team else CFLVecEnv)(scenario, num_networks)
+    env = (TwinEnv if team else CFLVecEnv)(scenario, num_networks, torch_device=torch_device)
     n_steps = settings["n_steps"]
     episode_steps = env.num_envs * n_steps * math.ceil(scenario.num_rounds / n_steps)
     num_episodes = math.ceil(steps / episode_steps)
@@ -110,7 +112,11 @@ def train(
             model.set_random_seed(_seed(seed, episode))
             model.set_env(env, force_reset=True)
             tally = _Tally(scenario.num_rounds)
-            model.learn(episode_steps, callback=tally, reset_num_timesteps=False)
+            model.learn(
+                episode_steps,
+                callback=[tally, MarkHonest()] if team else tally,
+                reset_num_timesteps=False,
+            )
             curve.append({"steps": model.num_timesteps, **tally.means})
             moments = policy.optimizer.state_dict()["state"]
             Progress(recipe, curve, policy.observations, policy.state_dict(), moments).write(out)
@@ -126,7 +132,7 @@ def train(
 
 def _model(env: CFLVecEnv, recipe: Recipe, progress: Progress | None) -> tuple[PPO, GNNPolicy]:
     offered = list(env.batched.observation_space)
-    factors = factors_for_payload(env.batched.scenario, env.batched.simulation.payload_bits)
+    factors = cost_factors_in(env.batched.simulation)
     network = {
         "layer": recipe["layer"],
         "observations": progress.keys_among(offered) if progress else offered,
@@ -135,7 +141,10 @@ def _model(env: CFLVecEnv, recipe: Recipe, progress: Progress | None) -> tuple[P
     settings = dict(recipe["ppo_settings"])
     if recipe["team"]:
         settings["rollout_buffer_class"] = TeamBuffer
-        settings["rollout_buffer_kwargs"] = {"num_honest": env.batched.num_honest}
+        settings["rollout_buffer_kwargs"] = {
+            "num_honest": env.batched.num_honest,
+            "num_compromised": env.batched.num_agents - env.batched.num_honest,
+        }
     with warnings.catch_warnings():
         # A last, shorter minibatch is harmless.
         warnings.filterwarnings("ignore", "You have specified a mini-batch size")
@@ -162,7 +171,8 @@ class _Tally(BaseCallback):
 
     def _on_step(self) -> bool:
         if self.n_calls <= self.num_rounds:
-            self.means["return"] += float(self.locals["rewards"].mean())
+            honest = [info.get("honest", 1) for info in self.locals["infos"]]
+            self.means["return"] += float(np.average(self.locals["rewards"], weights=honest))
         if self.n_calls == self.num_rounds:
             infos = self.locals["infos"]
             for name in ("accuracy", "loss"):

@@ -25,7 +25,7 @@ from cflenv.policies.baselines.baseline import (
     scores_from_merit,
     with_full_observations,
 )
-from cflenv.policies.budget import affordable, factors_for_payload
+from cflenv.policies.budget import affordable, cost_factors_in
 from cflenv.scenario import Scenario
 
 _REFUSED = -1e6
@@ -85,7 +85,7 @@ class Remembering(Baseline):
         capacity = min(env.scenario.network.num_devices, _MAX_REMEMBERED)
         rows, rounds = torch.empty(1, env.num_networks * env.num_agents), count()
         table = NeighborTable.blank(rows, capacity, {"heard": 0.0, "good": 0.0})
-        costs = factors_for_payload(env.scenario, env.simulation.payload_bits)
+        costs = cost_factors_in(env.simulation)
         factors = [each / self.budget for each in costs[: self.num_links]]
 
         def act(observations: Arrays) -> np.ndarray:
@@ -186,5 +186,8 @@ class Oracle(Trust):
     min_trust: Fraction = 0.0
 
     def suspects(self, observations: Arrays, env: BatchedEnv) -> np.ndarray:
-        neighbor = env.world.neighbors.device[:, : env.num_agents].flatten(0, 1)
-        return neighbor.numpy(force=True) >= env.num_honest
+        world = env.world
+        neighbor = env.simulation.agent_rows(world).from_devices(
+            world.neighbors.device[:, : env.num_agents]
+        )
+        return neighbor.flatten(0, 1).numpy(force=True) >= env.num_honest

@@ -1,11 +1,13 @@
 """Each attack against its definition, on hand-made models and in short episodes."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from rule_bench import BYZFL, built_in, run_rule
+from torch.nn.functional import pad
 
 import cflenv
 from cflenv.attacks import Attack, Knowledge
@@ -20,7 +22,8 @@ TINY = {"data.downsample": 7, "model.hidden": [3], "privacy.kind": "none", "num_
 
 
 def knowledge_of(messages, codec=None, absent=()):
-    """Five honest devices that all started from 0, and two attackers."""
+    """Five honest devices and two attackers that all started from 0."""
+    messages = torch.cat([messages, messages[:2] / 2])
     present = torch.tensor([[device not in absent for device in range(7)]])
     return Knowledge(
         messages[None], 0 * messages[None], present, 5, 2, codec or Sgd(), RANDOM, None
@@ -29,14 +32,22 @@ def knowledge_of(messages, codec=None, absent=()):
 
 def attacked_inbox(table, knowledge, rule=None, ring=False):
     """Each honest device hears both attackers, and all the others or the two beside it."""
-    attack, own = Attack.build(table), knowledge.messages
+    attack, own = Attack.build(table), knowledge.honest
     steps = torch.tensor([1, -1] if ring else [1, 2, 3, 4])
     sender = torch.cat([(torch.arange(5)[:, None] + steps) % 5, torch.tensor([[5, 6]] * 5)], 1)[
         None
     ]
     pool = torch.cat([own, attack.broadcast(knowledge)], 1)
     inbox = Inbox(pool, sender, sender, 0 * sender, knowledge.present[0, sender])
-    return attack.tailor(knowledge, inbox, sender >= 5, lambda tried: run_rule(rule, own, tried))
+    return tailored(attack, knowledge, inbox, rule)
+
+
+def tailored(attack, knowledge, inbox, rule=None):
+    """The attackers' own inboxes are empty."""
+    slots = (inbox.row, inbox.sender, inbox.age, inbox.valid)
+    inbox = Inbox(inbox.pool, *(pad(each, (0, 0, 0, 2)) for each in slots))
+    probe = partial(run_rule, rule, knowledge.messages)
+    return attack.tailor(knowledge, inbox, inbox.sender >= 5, probe).of(slice(5))
 
 
 def sent(table, messages=HONEST, rule=None, ring=False, **known):
@@ -49,11 +60,15 @@ def test_attack_agrees_with_byzfl(kind):
     torch.testing.assert_close(sent({"kind": kind}), torch.tensor(BYZFL[kind]).expand(5, -1))
 
 
-def test_a_forged_update_starts_from_each_victims_own_model():
-    start = torch.arange(15.0).view(1, 5, 3)
-    knowledge = replace(knowledge_of(HONEST + start[0]), start=start)
-    messages = attacked_inbox({"kind": "ipm"}, knowledge).messages()[:, :, -1]
-    torch.testing.assert_close(messages, start - 2 * HONEST.mean(0))
+@pytest.mark.parametrize("kind", ["ipm", "sign_flip"])
+def test_a_forged_update_is_added_to_its_anchor(kind):
+    start = torch.arange(21.0).view(1, 7, 3)
+    knowledge = replace(knowledge_of(HONEST + start[0, :5]), start=start)
+    forged = -{"ipm": 2, "sign_flip": 1}[kind] * HONEST.mean(0)
+    on_victims = attacked_inbox({"kind": kind}, knowledge).messages()[0, :, -2:]
+    torch.testing.assert_close(on_victims, (start[0, :5, None] + forged).expand(5, 2, 3))
+    on_own = attacked_inbox({"kind": kind}, replace(knowledge, anchor="own")).messages()[0, :, -2:]
+    torch.testing.assert_close(on_own, (start[0, 5:] + forged).expand(5, 2, 3))
 
 
 @pytest.mark.parametrize("direction", ["mean", "sign", "deviation"])
@@ -101,8 +116,19 @@ def test_spectral_follows_the_fiedler_vector():
     attack = Attack.build({"kind": "spectral", "search": False, "strength": 3})
     inbox = attacked_inbox({"kind": "random"}, knowledge, ring=True)
     inbox = inbox.only(knowledge.present[:, :5, None])
-    messages = attack.tailor(knowledge, inbox, inbox.sender >= 5, None).messages()[0, :4, -1]
+    messages = tailored(attack, knowledge, inbox).messages()[0, :4, -1]
     torch.testing.assert_close(messages, (HONEST + 3 * mode[:, None] * (mode @ HONEST))[:4])
+
+
+def test_spectral_pushes_the_components_of_a_disconnected_graph_apart():
+    # The components are {0, 1}, {2, 3} and {4}.
+    sender = torch.tensor([[[1, 5], [0, 5], [3, 5], [2, 5], [6, 5]]])
+    knowledge = knowledge_of(HONEST)
+    inbox = Inbox(knowledge.messages, sender, sender, 0 * sender, sender >= 0)
+    attack = Attack.build({"kind": "spectral", "search": False, "strength": 3})
+    means = torch.stack([HONEST[rows].mean(0) for rows in ([0, 1], [0, 1], [2, 3], [2, 3], [4])])
+    messages = tailored(attack, knowledge, inbox).messages()[0, :, -1]
+    torch.testing.assert_close(messages, HONEST + 3 * (means - HONEST.mean(0)))
 
 
 def test_mimic_copies_a_device_that_is_present():
