@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,14 +11,15 @@ import pandas as pd
 
 from cflenv.experiments.common.output import save_figure, save_table
 from cflenv.experiments.common.statistics import bootstrap_interval
-from cflenv.experiments.reproductions.odeyomi_panels import (
-    PANELS,
-    ROBUST,
-    TOLERANCE,
-    Run,
-    convergence_figure,
-    play_panel,
-    regret_figure,
+from cflenv.experiments.reproductions.odeyomi_figures import convergence_figure, regret_figure
+from cflenv.experiments.reproductions.odeyomi_panels import PANELS, Run, faster, play_panel
+from cflenv.experiments.reproductions.odeyomi_readings import SETUPS, rankings
+from cflenv.experiments.reproductions.odeyomi_regret import (
+    REGRET_PANELS,
+    bound,
+    decay,
+    regrets,
+    share_of_bound,
 )
 
 NEGLIGIBLE = 0.25
@@ -30,35 +32,34 @@ Claim = tuple[str, str, str, bool]
 
 
 def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
-    """Writes the figures, convergence.csv and sensitivity.csv, and returns the verdicts."""
+    """Writes the figures, convergence.csv, rankings.csv and regret.csv; returns the verdicts."""
     seeds, num_rounds = (range(3), 10) if quick else (range(100), 100)
-    runs = [play_panel(panel, seeds, num_rounds) for panel in PANELS]
-    by_figure = {n: [run for run in runs if run.panel.figure == n] for n in range(1, 5)}
-    for number, panels in by_figure.items():
+    play = cache(partial(play_panel, seeds=seeds, num_rounds=num_rounds))
+    # The paper gives no start, and the ranking depends on it.
+    starts = ("zero", "positive")
+    runs = {start: [play(replace(panel, start=start)) for panel in PANELS] for start in starts}
+    for number, panels in _by_figure(runs["zero"]).items():
         save_figure(convergence_figure(panels), out / f"figure_{number}.png")
+    summaries = [_summary(run) for start in starts for run in runs[start]]
+    save_table(pd.DataFrame(summaries), out / "convergence.csv")
+    save_table(rankings(play, SETUPS[:2] if quick else SETUPS), out / "rankings.csv")
+
     # A rate of decay shows only over more rounds than the paper plays.
-    lasting = [
-        play_panel(run.panel, seeds[:30], 10 * num_rounds) for run in [runs[0], *by_figure[3]]
-    ]
-    save_figure(regret_figure(lasting), out / "figure_5.png")
-    save_table(pd.DataFrame(map(_summary, runs)), out / "convergence.csv")
+    num_rounds = 2 * num_rounds if quick else 10 * num_rounds
+    lasting = [play_panel(panel, seeds[:30], num_rounds) for panel in REGRET_PANELS]
+    save_figure(regret_figure(lasting, bound(lasting[0].panel, num_rounds)), out / "figure_5.png")
+    save_table(regrets(lasting), out / "regret.csv")
 
-    # The paper gives no batch size, start or test of convergence, so all three are varied.
-    variants = [] if quick else [(4, "zero"), (64, "zero"), (16, "random")]
-    varied = runs[3:] + [
-        play_panel(replace(panel, batch_size=size, start=start), seeds, num_rounds)
-        for size, start in variants
-        for panel in PANELS[3:]
-    ]
-    save_table(_sensitivity(varied), out / "sensitivity.csv")
-
-    verdicts = pd.DataFrame(
-        [*_claims(by_figure), *_regret_claims(lasting)],
-        columns=["claim", "paper", "measured", "verdict"],
-    )
+    rows = [(start, *claim) for start in starts for claim in _claims(_by_figure(runs[start]))]
+    rows += [("zero", *claim) for claim in _regret_claims(lasting)]
+    verdicts = pd.DataFrame(rows, columns=["start", "claim", "paper", "measured", "verdict"])
     verdicts["verdict"] = np.where(verdicts["verdict"], "reproduced", "not reproduced")
     save_table(verdicts, out / "verdicts.csv")
     return verdicts
+
+
+def _by_figure(runs: list[Run]) -> dict[int, list[Run]]:
+    return {number: [run for run in runs if run.panel.figure == number] for number in range(1, 5)}
 
 
 def _summary(run: Run) -> dict[str, object]:
@@ -74,18 +75,6 @@ def _summary(run: Run) -> dict[str, object]:
     }
 
 
-def _sensitivity(runs: list[Run]) -> pd.DataFrame:
-    rows = [
-        {**vars(run.panel), "tolerance": tolerance, "rounds": run.rounds(tolerance).mean()}
-        for run in runs
-        for tolerance in (TOLERANCE, 2 * TOLERANCE, 4 * TOLERANCE)
-    ]
-    table = pd.DataFrame(rows).pivot(
-        index=["figure", "start", "batch_size", "tolerance"], columns="rule", values="rounds"
-    )
-    return table[ROBUST].reset_index()
-
-
 def _claims(figures: dict[int, list[Run]]) -> Iterator[Claim]:
     """Lists of three are in the order conventional, modified, centerpoint."""
     clean, *attacked = figures[1]
@@ -97,14 +86,14 @@ def _claims(figures: dict[int, list[Run]]) -> Iterator[Claim]:
         runs = figures[number]
         converge = all(run.converged >= 0.95 for run in runs)
         yield f"Figure {number}: all three rules converge", "always", _shares(runs), converge
-        conventional, modified, centerpoint = runs
+        conventional, modified, centerpoint = (run.rounds() for run in runs)
         times = _times(runs)
         yield (
             f"Figure {number}: modified beats conventional",
             *times,
-            _faster(modified, conventional),
+            faster(modified, conventional),
         )
-        fastest = _faster(centerpoint, conventional) and _faster(centerpoint, modified)
+        fastest = faster(centerpoint, conventional) and faster(centerpoint, modified)
         yield f"Figure {number}: the centerpoint is fastest", *times, fastest
 
     second, doubled = (
@@ -114,21 +103,20 @@ def _claims(figures: dict[int, list[Run]]) -> Iterator[Claim]:
     negligible = max(map(abs, changes)) <= NEGLIGIBLE
     measured = ", ".join(f"{change:.0%}" for change in changes) + " more rounds"
     yield "A second attacker hardly matters", "negligible", measured, negligible
-    slower = all(_faster(single, double) for single, double in doubled)
+    slower = all(faster(single.rounds(), double.rounds()) for single, double in doubled)
     yield "A step of 2/t is slower than 1/t", *_times(figures[3], figures[4]), slower
 
 
 def _regret_claims(runs: list[Run]) -> Iterator[Claim]:
-    for setting, group in {"without attackers": runs[:1], "with two attackers": runs[1:]}.items():
-        slopes = [_decay(run.regret_per_round) for run in group]
-        measured = "slope " + ", ".join(f"{slope:.2f}" for slope in slopes)
-        holds = max(slopes) <= -1 + SLOPE_MARGIN
-        yield f"Regret per round is O(1/t) {setting}", "slope -1", measured, holds
-
-
-def _faster(run: Run, other: Run) -> bool:
-    """Whether the 95% interval of the gap, on the same seeds, is below 0."""
-    return bootstrap_interval(run.rounds() - other.rounds())[1] < 0
+    """Theorem 3 speaks of the centerpoint alone."""
+    for run in runs:
+        if run.panel.rule == "centerpoint":
+            slope, title = decay(run.regret_per_round), run.panel.title
+            holds = slope <= -1 + SLOPE_MARGIN
+            yield f"Regret per round is O(1/t): {title}", "slope -1", f"slope {slope:.2f}", holds
+            share = share_of_bound(run)
+            measured = f"at most {share:.1%} of it"
+            yield f"Regret is within Theorem 3's bound: {title}", "always", measured, share <= 1
 
 
 def _times(*groups: list[Run]) -> tuple[str, str]:
@@ -139,9 +127,3 @@ def _times(*groups: list[Run]) -> tuple[str, str]:
 
 def _shares(runs: list[Run]) -> str:
     return ", ".join(f"{run.converged:.0%}" for run in runs) + " of seeds converge"
-
-
-def _decay(values: np.ndarray) -> float:
-    """The slope on log-log axes, after the first tenth of the rounds."""
-    skip, t = len(values) // 10, np.arange(1, len(values) + 1)
-    return float(np.polyfit(np.log(t[skip:]), np.log(values[skip:]), 1)[0])
