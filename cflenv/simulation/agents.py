@@ -15,8 +15,8 @@ class AgentRows:
         self.device_id, self.num_honest = device_id, num_honest
         self.shuffled = num_agents > num_honest
 
-    def to_devices(self, scores: Tensor) -> Tensor:
-        return take(scores, self.device_id) if self.shuffled else scores
+    def to_devices(self, values: Tensor) -> Tensor:
+        return take(values, self.device_id) if self.shuffled else values
 
     def from_devices(self, tree: T) -> T:
         """Reorders tensors ``[networks, agents, ...]``."""

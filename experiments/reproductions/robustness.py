@@ -19,7 +19,7 @@ from cflenv.experiments.reproductions.robustness_matches import (
     learns_alone,
 )
 
-_ADAPTIVE = ["adaptive ipm", "adaptive alie"]
+_ADAPTIVE = [name for name, table in ATTACKS.items() if table["kind"] == "adaptive"]
 
 
 def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:

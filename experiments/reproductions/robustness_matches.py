@@ -14,6 +14,8 @@ import torch
 from cflenv.aggregation import Rule
 from cflenv.aggregation.quorum import QuorumRule
 from cflenv.attacks import Attack
+from cflenv.attacks.adaptive import Adaptive
+from cflenv.attacks.updates import UpdateAttack
 from cflenv.common.settings import Part
 from cflenv.experiments.common.output import save_json
 from cflenv.experiments.evaluation.episodes import evaluate
@@ -43,6 +45,11 @@ ATTACKS: dict[str, Table] = {
         "payload": {"kind": "alie", "strength": 2.5},
         "max_cover": 0.8,
     },
+}
+ATTACKS |= {
+    f"{name}, own anchor": table | {"anchor": "own"}
+    for name, table in ATTACKS.items()
+    if issubclass(Attack.kinds[table["kind"]], UpdateAttack | Adaptive)
 }
 TUNING_ATTACKS = ("alie", "sign_flip", "dissensus", "label_flip", "adaptive alie")
 
