@@ -1,17 +1,16 @@
 """Running the Python files that users name: their policies and their plugins."""
 
-import hashlib
 import inspect
 import sys
 import traceback
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from cflenv.common.names import unknown
-
-_USER_MODULE = "cflenv_user_"
+from cflenv.experiments.common.user_folders import PACKAGE_PREFIX, folder_at, folder_of
 
 
 def policy(text: str) -> Any:
@@ -38,7 +37,9 @@ def policy(text: str) -> Any:
             inspect.signature(found).bind()
         except TypeError as error:
             raise ValueError(f"{text} needs arguments ({error}); name an instance") from None
-        found = found()
+        folder = folder_of(module.__name__)
+        with folder.plain_names() if folder else nullcontext():
+            found = found()
     try:
         as_player(found)
     except TypeError as error:
@@ -49,7 +50,16 @@ def policy(text: str) -> Any:
 def import_file(path: Path) -> ModuleType:
     """Run a user's file, once however often it is named."""
     path = path.resolve()
-    return sys.modules.get(_module_name(path)) or run_file(path, read_file(path))
+    loaded = sys.modules.get(folder_at(path.parent).module_name(path))
+    return loaded or run_file(path, read_file(path))
+
+
+def import_plugin(path: Path) -> ModuleType:
+    """As :func:`import_file`, but it runs again if it or a file that it read has changed."""
+    path = path.resolve()
+    if folder_at(path.parent).read.have_changed():
+        return run_file(path, read_file(path))
+    return import_file(path)
 
 
 def read_file(path: Path) -> bytes:
@@ -60,18 +70,11 @@ def read_file(path: Path) -> bytes:
 
 def run_file(path: Path, source: bytes) -> ModuleType:
     """Run ``source`` afresh as the user's file at ``path``, which this machine need not have."""
-    module = sys.modules[_module_name(path)] = ModuleType(_module_name(path))
-    module.__file__ = str(path)
-    exec(compile(source, path, "exec"), vars(module))
-    return module
+    return folder_at(path.parent).run(path, source)
 
 
 def is_users_file(module_name: str) -> bool:
-    return module_name.startswith(_USER_MODULE)
-
-
-def _module_name(path: Path) -> str:
-    return _USER_MODULE + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    return module_name.startswith(PACKAGE_PREFIX)
 
 
 def raised_by_users_code(error: BaseException) -> bool:
