@@ -1,5 +1,6 @@
 """``cflenv train`` and ``cflenv demo``."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -44,7 +45,16 @@ def demo(
         raise taken(f"{out} holds a finished comparison")
     with destination(out, "demo") as folder:
         with terminal.training_bar(steps) as report:
-            train(settings, folder, steps=steps, seed=seed, overwrite=overwrite, report=report)
+            _say_how_to_resume(folder, overwrite)
+            train(
+                settings,
+                folder,
+                steps=steps,
+                seed=seed,
+                plugins=plugins or [],
+                overwrite=overwrite,
+                report=report,
+            )
         policies = {"gnn_ppo": folder, **{name: name for name in BASELINES}}
         with claim(folder, reuse=True):
             summary = compare(policies, settings, range(num_seeds), folder, terminal.track)
@@ -75,7 +85,7 @@ def train(
 
     settings = options.scenario(scenario, sets, plugins)
     with destination(out, "train") as out, terminal.training_bar(steps) as report:
-        terminal.say(f"Saving to {out}. If this run stops, repeat it with --out {out} to resume.")
+        _say_how_to_resume(out, overwrite)
         ppo.train(
             settings,
             out,
@@ -86,9 +96,15 @@ def train(
             teacher=teacher,
             team=team,
             within_budget=within_budget,
+            plugins=plugins or [],
             overwrite=overwrite,
             tensorboard=tensorboard,
             report=report,
         )
     last = pd.read_csv(out / "learning_curve.csv").tail(1)
     terminal.show(last.assign(checkpoint=str(out)), as_json)
+
+
+def _say_how_to_resume(out: Path, overwrite: bool) -> None:
+    change = " and without --overwrite" if overwrite else ""
+    terminal.say(f"Saving to {out}. If it stops, repeat it with --out {out}{change} to resume.")

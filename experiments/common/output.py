@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -44,8 +45,15 @@ def destination(out: Path | None, name: str) -> Iterator[Path]:
     try:
         yield folder
     finally:
-        if out is None and {file.name for file in folder.iterdir()} <= {_LOCK_NAME}:
+        if out is None and all(map(_is_mark, folder.iterdir())):
             shutil.rmtree(folder)
+
+
+def _is_mark(file: Path) -> bool:
+    """Whether it only says who uses the folder, as the lock does."""
+    return file.name == _LOCK_NAME or (
+        file.name.startswith(".") and file.is_file() and not file.stat().st_size
+    )
 
 
 @contextmanager
@@ -78,6 +86,7 @@ def set_aside(folder: Path, names: Iterable[str]) -> None:
         earlier = _numbered_folder(folder / "earlier")
         for name in found:
             (folder / name).rename(earlier / name)
+        logging.getLogger("cflenv").warning("The earlier results are now in %s.", earlier)
 
 
 def versions() -> dict[str, str]:

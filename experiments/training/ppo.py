@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,22 +15,30 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from stable_baselines3.common.utils import ConstantSchedule
 
+from cflenv.common.torch_settings import standard_settings
 from cflenv.envs.sb3 import CFLVecEnv
+from cflenv.experiments.common.generators import borrowed_generators
 from cflenv.experiments.common.output import claim, save_figure, save_table, versions
+from cflenv.experiments.common.user_code import import_plugin
 from cflenv.experiments.evaluation.figures import learning_curve_figure
 from cflenv.experiments.teamwork import NUM_TWINS, TEAM_SETTINGS, TeamBuffer, TwinEnv
+from cflenv.experiments.training import run_folder
 from cflenv.experiments.training.imitation import imitate
 from cflenv.experiments.training.progress import PROGRESS_NAME, Curve, Progress, Recipe
+from cflenv.experiments.training.provenance import Provenance, Teacher
+from cflenv.policies.baselines import Baseline
 from cflenv.policies.budget import factors_for_payload
-from cflenv.policies.checkpoints import save_policy
+from cflenv.policies.checkpoints import SETTINGS_NAME, WEIGHTS_NAME, save_policy
 from cflenv.policies.gnn import PPO_SETTINGS, GNNPolicy
-from cflenv.policies.players import as_player
+from cflenv.policies.players import PRETRAINED, as_player
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
 # A policy that says yes or no would otherwise soon be too sure to explore.
 _REQUEST_SETTINGS = {"ent_coef": 0.02}
 
 
+@standard_settings()
+@borrowed_generators()
 def train(
     scenario: ScenarioLike,
     out: str | os.PathLike[str],
@@ -43,6 +51,7 @@ def train(
     team: bool = False,
     within_budget: bool = False,
     ppo_settings: Mapping[str, Any] | None = None,
+    plugins: Sequence[str | os.PathLike[str]] = (),
     overwrite: bool = False,
     tensorboard: bool = False,
     report: Callable[[dict[str, float]], None] | None = None,
@@ -50,7 +59,8 @@ def train(
     """Train, saving to ``out`` after every episode; the same call again resumes from there.
 
     Each episode is seeded by ``seed`` and its own number, so a resumed run ends with the weights
-    of one that was never stopped. The learning rate falls linearly to 0.
+    of one that was never stopped. The learning rate falls linearly to 0. A run is not resumed
+    once a setting, a file that it has read, or the behavior of one of its parts has changed.
 
     Args:
         scenario: A scenario, a preset's name or a path.
@@ -63,7 +73,8 @@ def train(
         team: Train for the return of the whole network, on episodes that two networks share.
         within_budget: Say yes or no to each link, and never ask for more than the power allows.
         ppo_settings: Replaces entries of ``PPO_SETTINGS``; plain JSON values only.
-        overwrite: Start anew, even if ``out`` holds other results.
+        plugins: Python files that define kinds.
+        overwrite: Start anew. A run that ``out`` holds moves to ``out/earlier``.
         tensorboard: Also log to ``out/tensorboard``.
         report: Called with each new row of the learning curve.
     """
@@ -71,6 +82,9 @@ def train(
         raise ValueError(f"steps must be positive and seed not negative, got {steps} and {seed}")
     if team and num_networks % NUM_TWINS:
         raise ValueError(f"a team trains in pairs of networks, got {num_networks}")
+    if tensorboard and find_spec("tensorboard") is None:
+        raise ModuleNotFoundError("TensorBoard is not installed: pip install tensorboard")
+    modules = [import_plugin(Path(each)) for each in plugins]
     scenario, out = load_scenario(scenario), Path(out)
     if within_budget and scenario.links.kind != "threshold":
         raise ValueError('a policy can stay within its budget only if links.kind = "threshold"')
@@ -87,19 +101,34 @@ def train(
         "within_budget": within_budget,
         "ppo_settings": settings,
     }
-    env = (TwinEnv if team else CFLVecEnv)(scenario, num_networks)
+    tutor = as_player(teacher) if teacher else None
+    provenance = Provenance.of(scenario, modules, _teachers_source(teacher, out))
+    with provenance.read.watching():
+        env = (TwinEnv if team else CFLVecEnv)(scenario, num_networks)
     n_steps = settings["n_steps"]
     episode_steps = env.num_envs * n_steps * math.ceil(scenario.num_rounds / n_steps)
     num_episodes = math.ceil(steps / episode_steps)
 
-    resuming = (out / PROGRESS_NAME).exists() and not overwrite
-    with claim(out, reuse=resuming or overwrite):
-        progress = Progress.read(out, recipe) if resuming else None
+    with claim(out, reuse=overwrite or run_folder.holds_run(out)):
+        resuming = (out / PROGRESS_NAME).exists() and not overwrite
+        progress = Progress.read(out, recipe, provenance) if resuming else None
         model, policy = _model(env, recipe, progress)
-        model.set_logger(_logger(out, tensorboard))
         curve = progress.curve if progress else []
-        if teacher and not progress:
-            imitate(policy, as_player(teacher), scenario, num_networks, _seed(seed, num_episodes))
+
+        def save_progress() -> None:
+            weights, moments = policy.state_dict(), policy.optimizer.state_dict()["state"]
+            Progress(recipe, provenance, curve, policy.observations, weights, moments).write(out)
+            run_folder.note_progress(out)
+
+        if not progress:
+            run_folder.begin_run(out, scenario, overwrite)
+        elif progress.provenance:
+            provenance.inherit(progress.provenance)
+        if tutor and not progress:
+            with provenance.read.watching():
+                imitate(policy, tutor, scenario, num_networks, _seed(seed, num_episodes))
+            save_progress()
+        model.set_logger(_logger(out, tensorboard))
         for episode in range(len(curve), num_episodes):
             share_left = 1 - episode / num_episodes
             model.num_timesteps = episode * episode_steps
@@ -110,18 +139,30 @@ def train(
             model.set_random_seed(_seed(seed, episode))
             model.set_env(env, force_reset=True)
             tally = _Tally(scenario.num_rounds)
-            model.learn(episode_steps, callback=tally, reset_num_timesteps=False)
+            with provenance.read.watching():
+                model.learn(episode_steps, callback=tally, reset_num_timesteps=False)
             curve.append({"steps": model.num_timesteps, **tally.means})
-            moments = policy.optimizer.state_dict()["state"]
-            Progress(recipe, curve, policy.observations, policy.state_dict(), moments).write(out)
+            save_progress()
             _publish(model, scenario, recipe, curve, out)
             if report:
                 report(curve[-1])
         model.num_timesteps = num_episodes * episode_steps
         _publish(model, scenario, recipe, curve, out)
-        save_figure(learning_curve_figure(pd.DataFrame(curve)), out / "learning_curve.png")
+        save_figure(learning_curve_figure(pd.DataFrame(curve)), out / run_folder.FIGURE_NAME)
         model.logger.close()
     return model
+
+
+def _teachers_source(teacher: str | None, out: Path) -> Teacher:
+    if not teacher or teacher == PRETRAINED:
+        return None
+    if teacher in Baseline.kinds:
+        return Baseline.kinds[teacher]
+    path = Path(teacher).resolve()
+    folder = path if path.is_dir() else path.parent
+    if folder == out.resolve():
+        raise ValueError(f"the run would replace its own teacher in {out}; choose another --out")
+    return [folder / SETTINGS_NAME, folder / WEIGHTS_NAME]
 
 
 def _model(env: CFLVecEnv, recipe: Recipe, progress: Progress | None) -> tuple[PPO, GNNPolicy]:
@@ -176,13 +217,11 @@ class _Tally(BaseCallback):
 def _logger(out: Path, tensorboard: bool) -> Logger:
     if not tensorboard:
         return Logger(None, [])
-    if find_spec("tensorboard") is None:
-        raise ModuleNotFoundError("TensorBoard is not installed: pip install tensorboard")
-    return Logger(None, [TensorBoardOutputFormat(str(out / "tensorboard"))])
+    return Logger(None, [TensorBoardOutputFormat(str(out / run_folder.LOG_NAME))])
 
 
 def _publish(model: PPO, scenario: Scenario, recipe: Recipe, curve: Curve, out: Path) -> None:
     origin = recipe | {"steps_done": curve[-1]["steps"], "versions": versions()}
     save_policy(model, out, origin)
-    scenario.save(out / "scenario.toml")
-    save_table(pd.DataFrame(curve), out / "learning_curve.csv")
+    scenario.save(out / run_folder.SCENARIO_NAME)
+    save_table(pd.DataFrame(curve), out / run_folder.CURVE_NAME)

@@ -1,6 +1,8 @@
 """What resuming a training run needs, in one file, so that its parts always belong together."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,9 @@ from torch import Tensor
 
 from cflenv.common.files import check_format_version, write_atomically
 from cflenv.experiments.common.output import taken
+from cflenv.experiments.training.provenance import Provenance
 from cflenv.policies.checkpoints import CheckpointError
-from cflenv.scenario import Scenario
+from cflenv.scenario import Scenario, ScenarioError
 
 PROGRESS_NAME = "progress.safetensors"
 FORMAT_VERSION = 1
@@ -28,6 +31,7 @@ _UNREAD_UNLESS_NAMED = ("usual_loss", "acceptance", "familiarity")
 @dataclass(frozen=True)
 class Progress:
     recipe: Recipe
+    provenance: Provenance | None  # which cflenv 0.2.0 did not record
     curve: Curve
     observations: list[str] | None  # that the policy reads
     weights: dict[str, Tensor]
@@ -37,13 +41,14 @@ class Progress:
         groups = {"policy": self.weights, **{str(i): each for i, each in self.moments.items()}}
         tensors = {f"{group}/{name}": t for group in groups for name, t in groups[group].items()}
         notes = {name: getattr(self, name) for name in ("recipe", "curve", "observations")}
+        notes["provenance"] = self.provenance and self.provenance.to_dict()
         notes["format_version"] = FORMAT_VERSION
         content = save(tensors, {name: json.dumps(note) for name, note in notes.items()})
         write_atomically(folder / PROGRESS_NAME, content)
 
     @classmethod
-    def read(cls, folder: Path, recipe: Recipe) -> "Progress":
-        """The progress of a run, which must have been begun with the same recipe."""
+    def read(cls, folder: Path, recipe: Recipe, provenance: Provenance) -> "Progress":
+        """The progress of a run, which must have been begun with the same recipe and files."""
         path = folder / PROGRESS_NAME
         groups: dict[str, dict[str, Tensor]] = {}
         try:
@@ -56,8 +61,11 @@ class Progress:
             saved, curve, weights = _IMPLIED | notes["recipe"], notes["curve"], groups.pop("policy")
             if not all(each.isfinite().all() for each in weights.values()):
                 raise ValueError("the weights hold NaN or infinity; add --overwrite to start anew")
-            # A scenario saved before a setting existed gains that setting's default.
-            saved["scenario"] = Scenario.from_dict(saved["scenario"]).to_dict()
+            # A scenario saved before a setting existed gains that setting's default. One whose
+            # kinds are no longer known is compared as it stands.
+            with suppress(ScenarioError):
+                saved["scenario"] = Scenario.from_dict(saved["scenario"]).to_dict()
+            before = Provenance.from_dict(notes["provenance"]) if notes.get("provenance") else None
         except (
             SafetensorError,
             json.JSONDecodeError,
@@ -70,10 +78,14 @@ class Progress:
             ) from None
         except ValueError as error:
             raise CheckpointError(f"{path}: {error}") from None
-        if changed := [key for key, value in recipe.items() if saved.get(key) != value]:
+        # JSON has turned the saved tuples into lists.
+        asked = json.loads(json.dumps(recipe))
+        if changed := list(_differences({key: saved.get(key) for key in asked}, asked)):
             raise taken(f"{folder} holds a run with another {' and '.join(changed)}")
+        if before and (change := provenance.change_since(before)):
+            raise taken(f"{folder} holds a run from before {change}")
         moments = {int(index): values for index, values in groups.items()}
-        return cls(recipe, curve, notes.get("observations"), weights, moments)
+        return cls(recipe, before, curve, notes.get("observations"), weights, moments)
 
     def keys_among(self, offered: list[str]) -> list[str]:
         return self.observations or [key for key in offered if key not in _UNREAD_UNLESS_NAMED]
@@ -81,3 +93,17 @@ class Progress:
     def restore(self, policy: BasePolicy) -> None:
         policy.load_state_dict(self.weights)
         policy.optimizer.load_state_dict(policy.optimizer.state_dict() | {"state": self.moments})
+
+
+def _differences(saved: Any, asked: Any, key: str = "") -> Iterator[str]:
+    """
+    >>> list(_differences({"a": {"b": 1, "c": 2}}, {"a": {"b": 1, "d": "x"}}))
+    ['a.c (2 there, unset now)', "a.d (unset there, 'x' now)"]
+    """
+    if isinstance(saved, dict) and isinstance(asked, dict):
+        # Another kind has other settings, which would bury the cause.
+        for name in ["kind"] if saved.get("kind") != asked.get("kind") else saved | asked:
+            yield from _differences(saved.get(name), asked.get(name), f"{key}.{name}")
+    elif saved != asked:
+        there, now = ("unset" if each is None else repr(each) for each in (saved, asked))
+        yield f"{key[1:]} ({there} there, {now} now)"
