@@ -5,6 +5,7 @@ import sys
 import typer
 
 from cflenv.experiments.cli import benchmark, evaluate, listing, studies, terminal, train
+from cflenv.experiments.cli.repeats import OneValueCommand
 from cflenv.experiments.common import user_code
 
 app = typer.Typer(
@@ -27,12 +28,13 @@ for command in (
     studies.reproduce,
     studies.speed,
 ):
-    app.command()(command)
-app.command("list")(listing.list_names)
+    app.command(cls=OneValueCommand)(command)
+app.command("list", cls=OneValueCommand)(listing.list_names)
 
 
 def main() -> None:
     """Run the command line. A mistake of the user's is one line, not a traceback."""
+    terminal.escape_what_cannot_be_encoded()
     try:
         app()
     except (ValueError, OSError, ImportError, MemoryError) as error:

@@ -7,14 +7,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from cflenv.experiments.common.seeds import MAX_SEEDS
-from cflenv.experiments.common.user_code import import_file
+from cflenv.experiments.common.user_code import import_plugin
 
 if TYPE_CHECKING:
     from cflenv.scenario import Scenario
 
+
+def _one_value_each(sets: list[str] | None) -> list[str] | None:
+    values: dict[str, Any] = {}
+    for key, value in map(assignment, sets or []):
+        if values.setdefault(key, value) is not value and values[key] != value:
+            raise ValueError(f"--set {key} takes one value, got {values[key]!r} and {value!r}")
+    return sets
+
+
 ScenarioName = Annotated[str, Option("--scenario", help="A preset's name or a TOML file.")]
 Sets = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+    list[str] | None,
+    Option(
+        "--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.", callback=_one_value_each
+    ),
 ]
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", help="A Python file that defines kinds. Repeatable.")
@@ -44,7 +56,7 @@ def scenario(name: str, sets: list[str] | None, plugins: list[Path] | None) -> "
     from cflenv.scenario import load_scenario
 
     for plugin in plugins or []:
-        import_file(plugin)
+        import_plugin(plugin)
     return load_scenario(name, dict(map(assignment, sets or [])))
 
 

@@ -1,5 +1,6 @@
 """What commands print. Results go to standard output, and all else to standard error."""
 
+import io
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,8 +31,20 @@ _HEADLINES = {
 }
 
 
+def escape_what_cannot_be_encoded() -> None:
+    """Redirected output on Windows is in a code page, which lacks most symbols."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
 def say(text: str) -> None:
-    print(text, file=sys.stderr)
+    print("\n".join(map(_inert, text.split("\n"))), file=sys.stderr)
+
+
+def _inert(text: str) -> str:
+    """Names come from files, and a control character in one would command the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def one_line(error: BaseException) -> str:
@@ -40,9 +53,9 @@ def one_line(error: BaseException) -> str:
     from cflenv.common.settings import explain
 
     if isinstance(error, ValidationError):
-        return explain(error)
+        return _inert(explain(error))
     if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
+        return _inert(f"{error.filename}: {error.strerror}")
     # A MemoryError may have no text.
     return " ".join(str(error).split("\n")) or type(error).__name__
 
@@ -91,7 +104,7 @@ def show(table: "pd.DataFrame", as_json: bool, note: str | None = None) -> None:
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
     for name, column in table.items():
         grid.add_column(
-            Text(f" {name}"),
+            Text(_inert(f" {name}")),
             justify="left" if column.dtype.kind == "O" else "right",
             overflow="fold",
         )
@@ -104,7 +117,9 @@ def show(table: "pd.DataFrame", as_json: bool, note: str | None = None) -> None:
 
 
 def show_settings(settings: dict[str, Any], as_json: bool) -> None:
-    print(json.dumps(settings) if as_json else tomli_w.dumps(settings))
+    text = json.dumps(settings) if as_json else tomli_w.dumps(settings)
+    # TOML must be UTF-8, which only ASCII is under every encoding of the output.
+    print("".join(each if each.isascii() else f"\\U{ord(each):08x}" for each in text))
 
 
 def show_catalog(catalog: dict[str, dict[str, str]], as_json: bool) -> None:
@@ -115,7 +130,7 @@ def show_catalog(catalog: dict[str, dict[str, str]], as_json: bool) -> None:
     for heading, entries in catalog.items():
         grid.add_row(Text(heading, style="bold"))
         for name, summary in entries.items():
-            grid.add_row(Text(f"  {name}"), Text(summary))
+            grid.add_row(Text(_inert(f"  {name}")), Text(_inert(summary)))
     Console().print(grid)
 
 
@@ -129,7 +144,9 @@ def _headlines(summary: "pd.DataFrame") -> "pd.DataFrame":
 
 def _cell(value: object) -> str:
     if not isinstance(value, float):
-        return str(value)
+        return _inert(str(value))
+    if 0 < abs(value) < 0.01:
+        return f"{value:.2e}"
     if abs(value) < 10:
         return f"{value:.3f}"
     return f"{value:.1f}" if abs(value) < 1e7 else f"{value:.2e}"
