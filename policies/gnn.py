@@ -11,6 +11,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
 from cflenv.common.names import unknown
+from cflenv.common.torch_settings import standard_settings
 from cflenv.policies.distributions import NeighborScores, Requests
 from cflenv.policies.graph_network import BODIES, Features, Graphs, Layer
 
@@ -31,6 +32,12 @@ _GRAPH_KEYS = {"position", "loss", "mask", "adjacency", "neighbor_id"}
 _DEVICE_KEYS = {"progress", "battery", "own_loss"}
 # About the size of a discounted return, so that the critic's own outputs stay near 1.
 _VALUE_SCALE = 10.0
+# What off-policy and recurrent algorithms look for in their policies.
+_FOREIGN_NETWORKS = {"actor_target", "critic_target", "q_net", "lstm_actor"}
+_WRONG_ALGORITHM = (
+    "GNNPolicy has no Q-network and no memory, so it trains with PPO or A2C; "
+    'give SAC, TD3 and DDPG "MultiInputPolicy", and RecurrentPPO "MultiInputLstmPolicy"'
+)
 
 
 class GNNPolicy(MultiInputActorCriticPolicy):
@@ -47,6 +54,7 @@ class GNNPolicy(MultiInputActorCriticPolicy):
             link, and never asks for more than its power allows. For ``threshold`` links.
     """
 
+    @standard_settings()
     def __init__(
         self,
         observation_space: spaces.Dict,
@@ -63,6 +71,9 @@ class GNNPolicy(MultiInputActorCriticPolicy):
             raise ValueError(unknown("layer", layer, BODIES))
         if len(action_space.shape or ()) != 1:
             raise ValueError("GNNPolicy acts for one device at a time: train it on cflenv.sb3_env")
+        _check_graph_space(observation_space)
+        if "n_critics" in kwargs:
+            raise ValueError(_WRONG_ALGORITHM)
         if kwargs.get("use_sde"):
             raise ValueError("GNNPolicy has no state-dependent exploration: leave use_sde off")
         if cost_factors and "power" not in observation_space.spaces:
@@ -73,6 +84,11 @@ class GNNPolicy(MultiInputActorCriticPolicy):
         super().__init__(
             observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs
         )
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _FOREIGN_NETWORKS:
+            raise AttributeError(_WRONG_ALGORITHM)
+        return super().__getattr__(name)
 
     def _build(self, lr_schedule: Schedule) -> None:
         keys = set(self.observations) - _GRAPH_KEYS
@@ -95,6 +111,7 @@ class GNNPolicy(MultiInputActorCriticPolicy):
         return super()._get_constructor_parameters() | {name: getattr(self, name) for name in names}
 
     def forward(self, obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+        self._refuse_normalized(obs)
         graphs = self.features(obs)
         scores = self._scores(graphs, obs)
         actions = scores.get_actions(deterministic)
@@ -106,6 +123,7 @@ class GNNPolicy(MultiInputActorCriticPolicy):
         return self._values(graphs), scores.log_prob(actions), scores.entropy()
 
     def get_distribution(self, obs: Any) -> NeighborScores | Requests:
+        self._refuse_normalized(obs)
         return self._scores(self.features(obs), obs)
 
     def predict_values(self, obs: Any) -> Tensor:
@@ -114,6 +132,18 @@ class GNNPolicy(MultiInputActorCriticPolicy):
     def logits(self, obs: Any) -> Tensor:
         """Its rating of each neighbor, as the log-odds that it would ask, ``[rows, k]``."""
         return self._logits(self.features(obs))
+
+    def _refuse_normalized(self, obs: Any) -> None:
+        """A wrapper's statistics never reach a policy, so it could not undo them."""
+        spoiled = {key: (obs[key] * (1 - obs[key])).any() for key in ("mask", "mutual")}
+        spoiled["adjacency"] = obs["adjacency"].min() < 0
+        if self.cost_factors:
+            spoiled["power"] = obs["power"].abs().max() > 1
+        if keys := [key for key in spoiled if spoiled[key]]:
+            raise ValueError(
+                f"GNNPolicy needs {', '.join(keys)} as the environment gives them, but they were "
+                "rescaled; observations are scaled already, so use VecNormalize(norm_obs=False)"
+            )
 
     def _logits(self, graphs: Graphs) -> Tensor:
         return 2 * self.action_net(self.actor(graphs)[:, 1:])[..., 0]
@@ -126,3 +156,17 @@ class GNNPolicy(MultiInputActorCriticPolicy):
 
     def _values(self, graphs: Graphs) -> Tensor:
         return _VALUE_SCALE * (self.value_net(self.critic(graphs)[:, 0]) - 1)
+
+
+def _check_graph_space(space: spaces.Space[Any]) -> None:
+    offered = space.spaces if isinstance(space, spaces.Dict) else {}
+    if missing := sorted({"position", "loss", "mask", "adjacency", "mutual"} - set(offered)):
+        raise ValueError(
+            f"GNNPolicy needs a dict of observations with {', '.join(missing)}: "
+            "remove the wrapper that flattens or filters them"
+        )
+    if (shape := offered["position"].shape or ())[1:] != (2,):
+        raise ValueError(
+            f"GNNPolicy reads one round's graph, but position has the shape {shape}: remove "
+            "VecFrameStack, since a slot holds another neighbor from one round to the next"
+        )

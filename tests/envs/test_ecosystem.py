@@ -2,21 +2,33 @@
 
 import subprocess
 import sys
+from contextlib import closing
+from functools import partial
 
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import wrappers
+from gymnasium.vector import AsyncVectorEnv
 from sb3_contrib import RecurrentPPO
 from scenarios import tiny
-from stable_baselines3 import A2C, PPO, SAC
+from stable_baselines3 import A2C, DDPG, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecMonitor
+from stable_baselines3.common.vec_env import (
+    SubprocVecEnv,
+    VecExtractDictObs,
+    VecFrameStack,
+    VecMonitor,
+    VecNormalize,
+)
 
 import cflenv
 from cflenv.experiments import evaluate
-from cflenv.policies import GNNPolicy
+from cflenv.policies import GNNPolicy, cost_factors, load_policy
+from cflenv.policies.shipped import pretrained_folder
 
 ROLLOUTS = {"n_steps": 4, "batch_size": 16, "n_epochs": 1}
 ALGORITHMS = [
@@ -93,3 +105,64 @@ env.reset_async(seed=0)
 print(env.reset_wait(timeout=60)[0]["mask"].shape)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "(2, 8, 43)"
+
+
+@pytest.mark.parametrize("algorithm", [SAC, TD3, DDPG, RecurrentPPO])
+def test_the_graph_policy_names_the_algorithms_that_it_suits(algorithm):
+    settings = {} if algorithm is RecurrentPPO else {"buffer_size": 10}
+    with pytest.raises((AttributeError, ValueError), match="trains with PPO or A2C"):
+        algorithm(GNNPolicy, cflenv.sb3_env(tiny()), **settings)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "cause"),
+    [
+        (VecNormalize, "mask, mutual, adjacency, power .*norm_obs=False"),
+        (lambda env: VecNormalize(env, norm_obs_keys=["adjacency", "gain"]), "needs adjacency as"),
+        (lambda env: VecNormalize(env, norm_obs_keys=["power"]), "needs power as"),
+        (lambda env: VecFrameStack(env, 2), "remove VecFrameStack"),
+        (lambda env: VecExtractDictObs(env, "gain"), "needs a dict"),
+    ],
+)
+def test_the_graph_policy_names_a_wrapper_that_spoils_its_graph(wrap, cause):
+    env, network = wrap(cflenv.sb3_env(tiny())), {"cost_factors": cost_factors(tiny())}
+    with pytest.raises(ValueError, match=cause):
+        PPO(GNNPolicy, env, seed=0, policy_kwargs=network, **ROLLOUTS).learn(1)
+
+
+def test_the_graph_policy_trains_on_normalized_rewards():
+    def rollout(env):
+        return PPO(GNNPolicy, env, seed=0, **ROLLOUTS).learn(1).rollout_buffer
+
+    plain = rollout(cflenv.sb3_env(tiny()))
+    scaled = rollout(VecNormalize(cflenv.sb3_env(tiny()), norm_obs=False))
+    np.testing.assert_array_equal(scaled.actions, plain.actions)
+    assert not np.allclose(scaled.rewards, plain.rewards)
+
+
+def test_the_graph_policy_acts_alike_under_a_float64_default():
+    env, folder = cflenv.sb3_env(tiny()), pretrained_folder(tiny())
+    seen = env.reset()
+
+    def actions():
+        policies = load_policy(folder), PPO(GNNPolicy, env, seed=0, **ROLLOUTS)
+        return [each.predict(seen, deterministic=True)[0] for each in policies]
+
+    expected = actions()
+    torch.set_default_dtype(torch.float64)
+    try:
+        np.testing.assert_array_equal(actions(), expected, strict=True)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_spawned_workers_find_the_environment_by_its_module():
+    # The name alone goes to the workers, since a scenario would import cflenv for them.
+    name, spawn = "cflenv:cflenv/CFL-v0", {"start_method": "spawn"}
+    expected = gymnasium.make(name).reset(seed=3)[0]["position"]
+    with closing(
+        make_vec_env(name, seed=3, vec_env_cls=SubprocVecEnv, vec_env_kwargs=spawn)
+    ) as env:
+        np.testing.assert_allclose(env.reset()["position"][0], expected, atol=1e-6)
+    with closing(AsyncVectorEnv([partial(gymnasium.make, name)], context="spawn")) as env:
+        np.testing.assert_allclose(env.reset(seed=3)[0]["position"][0], expected, atol=1e-6)
