@@ -62,4 +62,4 @@ class Requests(BernoulliDistribution):
         wanted = wanted & (self.mutual > 0)
         asked = affordable(self.logits, wanted, self.power, self.cost_factors)
         chance = self.logits.sigmoid()
-        return torch.where(asked, chance, chance - torch.where(wanted, _REFUSAL, 1))
+        return torch.where(asked, chance, torch.where(wanted, chance - _REFUSAL, chance - 1))
