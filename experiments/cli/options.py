@@ -42,7 +42,9 @@ Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of the run.")]
 POLICY_HELP = "A baseline, `pretrained`, a checkpoint's folder, file.py:name or module:name."
 Steps = Annotated[int, Option(min=1, help="Device-steps to train for.")]
 Networks = Annotated[int, Option(min=1, help="Networks that play at once.")]
-Layer = Annotated[str, Option(help="The network: rank, the deeper attention, Yang's gcn, or mlp.")]
+Layer = Annotated[
+    str, Option(help="The network: rank, the deeper attention, Yang's gcn, plain_gcn or mlp.")
+]
 Teacher = Annotated[
     str | None, Option(help="A baseline, `pretrained` or a checkpoint's folder, to imitate first.")
 ]

@@ -31,3 +31,8 @@ def paired_gaps(episodes: pd.DataFrame, reference: str, metric: str = "return") 
     }
     rows = [(name, gap.mean(), *bootstrap_interval(gap)) for name, gap in gaps.items()]
     return pd.DataFrame(rows, columns=["policy", "gap", "gap_low", "gap_high"])
+
+
+def over_training_seeds(episodes: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """A row per policy and episode, with the mean of the runs that share the policy's name."""
+    return episodes.groupby(["policy", "seed"], sort=False)[[metric]].mean().reset_index()

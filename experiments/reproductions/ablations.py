@@ -7,17 +7,29 @@ from typing import Any
 import pandas as pd
 
 from cflenv.experiments.common.output import save_table
-from cflenv.experiments.common.statistics import paired_gaps
+from cflenv.experiments.common.statistics import over_training_seeds, paired_gaps
 from cflenv.experiments.evaluation.episodes import evaluate
+from cflenv.experiments.reproductions.yang import YANGS_METHOD
 from cflenv.experiments.training.ppo import train
 from cflenv.scenario import load_scenario
 
-_SHIPPED_METHOD = {"layer": "attention", "teacher": "oracle", "team": True, "within_budget": True}
+_SHIPPED_METHOD = {
+    "layer": "attention",
+    "teacher": "oracle",
+    "team": True,
+    "within_budget": True,
+    "steps": 300_000,
+}
+_METHODS: dict[str, dict[str, Any]] = {
+    "small": _SHIPPED_METHOD,
+    "liars": _SHIPPED_METHOD,
+    "paper": YANGS_METHOD,
+}
 
 
 @dataclass(frozen=True)
 class Arm:
-    """A policy that is trained as the shipped ones are but for ``method``, or the named one."""
+    """A policy that is trained by its scenario's method but for ``method``, or the named one."""
 
     overrides: dict[str, Any] = field(default_factory=dict)
     method: dict[str, Any] = field(default_factory=dict)
@@ -40,33 +52,48 @@ STUDIES = {
         "screening alone": Arm(policy="best_channel"),
         "neither": Arm(_NO_SCREEN, policy="best_channel"),
     },
+    "paper": {
+        "Yang's GCN and features, stock PPO": Arm(),
+        "without input layer and residuals": Arm(method={"layer": "plain_gcn"}),
+        "oracle": Arm(policy="oracle"),
+    },
 }
 
 
 def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
-    """Every policy trains for as long, from one seed. Leads are those of each study's first arm."""
-    tables = []
+    """Means over three training seeds. Leads are those of each scenario's first arm."""
+    tables, played = [], []
     for preset, arms in STUDIES.items():
-        results = []
-        for index, (name, arm) in enumerate(arms.items()):
-            scenario = load_scenario(preset, arm.overrides | ({"num_rounds": 2} if quick else {}))
-            folder = out / f"{preset}-{index}"
-            if not arm.policy:
-                steps, num_networks = (1, 2) if quick else (300_000, 16)
-                method: dict[str, Any] = _SHIPPED_METHOD | arm.method
-                train(scenario, folder, steps=steps, num_networks=num_networks, **method)
-            results.append(
-                evaluate(arm.policy or folder, scenario, range(2 if quick else 20)).assign(
-                    policy=name
-                )
-            )
-        episodes = pd.concat(results)
-        means = episodes.groupby("policy", sort=False)[
-            ["return", "accuracy", "byzantine_links"]
-        ].mean()
-        gaps = paired_gaps(episodes, next(iter(arms)))
+        episodes = pd.concat(
+            _play(preset, arm, out / f"{preset}-{index}", quick).assign(policy=name)
+            for index, (name, arm) in enumerate(arms.items())
+        )
+        by_run = episodes.groupby(["policy", "training_seed"], sort=False)
+        means = (
+            by_run[["return", "accuracy", "byzantine_links"]].mean().groupby("policy", sort=False)
+        )
+        summary = means.mean().assign(
+            lowest_return=means["return"].min(), highest_return=means["return"].max()
+        )
+        gaps = paired_gaps(over_training_seeds(episodes, "return"), next(iter(arms)))
         gaps.columns = ["policy", "lead", "low", "high"]
-        tables.append(means.reset_index().merge(gaps).assign(scenario=preset))
+        tables.append(summary.reset_index().merge(gaps).assign(scenario=preset))
+        played.append(episodes.assign(scenario=preset))
     table = pd.concat(tables, ignore_index=True)
     save_table(table, out / "ablations.csv")
+    save_table(pd.concat(played), out / "episodes.csv")
     return table
+
+
+def _play(preset: str, arm: Arm, folder: Path, quick: bool) -> pd.DataFrame:
+    scenario = load_scenario(preset, arm.overrides | ({"num_rounds": 2} if quick else {}))
+    short = {"steps": 1, "num_networks": 2} if quick else {}
+    method: dict[str, Any] = _METHODS[preset] | arm.method | short
+    results = []
+    for seed in range(1 if quick or arm.policy else 3):
+        run = folder / f"seed-{seed}"
+        if not arm.policy:
+            train(scenario, run, seed=seed, **method)
+        episodes = evaluate(arm.policy or run, scenario, range(2 if quick else 20))
+        results.append(episodes.assign(training_seed=seed))
+    return pd.concat(results)

@@ -30,6 +30,10 @@ _PER_LINK = (
     "age",
 )
 
+# The first two columns set a message's precisions against the receiver's, which are what its rule
+# made of earlier messages. The last one takes other rows.
+_CUES = {"own row": slice(2, -1), "all rows": slice(2, None), "and the rule's result": slice(None)}
+
 
 def one_end_asks(observations: Arrays) -> np.ndarray:
     """A convention under which no link forms, unless the other end does not keep to it."""
@@ -47,7 +51,7 @@ POLICIES: dict[str, PolicyLike] = {
 
 @standard_settings()
 def detection_auc(policy: PolicyLike, scenario: Scenario, num_episodes: int) -> dict[str, float]:
-    """The area under the ROC curve on unseen episodes, given one row and given all of them."""
+    """The area under the ROC curve on unseen episodes, for each set of cues."""
     (training, labels), (test, is_attacker) = (
         map(
             torch.cat,
@@ -56,10 +60,12 @@ def detection_auc(policy: PolicyLike, scenario: Scenario, num_episodes: int) -> 
         for evaluation in (False, True)
     )
     aucs = {}
-    for name, columns in {"own row": slice(-1), "all rows": slice(None)}.items():
+    for name, columns in _CUES.items():
         suspicion = _classify(training[:, columns], labels, test[:, columns])
         attackers, others = suspicion[is_attacker], suspicion[~is_attacker]
-        aucs[name] = mannwhitneyu(attackers, others).statistic / (len(attackers) * len(others))
+        aucs[name] = float(mannwhitneyu(attackers, others).statistic) / (
+            len(attackers) * len(others)
+        )
     return aucs
 
 
@@ -112,14 +118,8 @@ def _received(env: BatchedEnv) -> Tensor:
     theirs = take(inbox.pool.chunk(2, -1)[1], inbox.row)
     size, gap = theirs.norm(dim=-1), (theirs - own).norm(dim=-1)
     own_size = own.norm(dim=-1)
-    columns = [
-        inbox.valid,
-        gap == 0,
-        gap / own_size,
-        size.log(),
-        (size / own_size).log(),
-        cosine_similarity(theirs, own, -1),
-    ]
+    related = [gap / own_size, cosine_similarity(theirs, own, -1)]
+    columns = [*related, inbox.valid, gap == 0, size.log(), (size / own_size).log()]
     return torch.where(inbox.valid[..., None], torch.stack(columns, -1), 0)
 
 

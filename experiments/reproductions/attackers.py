@@ -10,6 +10,12 @@ from cflenv.experiments.reproductions.attacker_cues import POLICIES, detection_a
 from cflenv.experiments.reproductions.robustness_matches import ATTACKS, Arena, Table
 from cflenv.scenario import load_scenario
 
+_CASES = [
+    *product(["all"], ["guarded"], ["random", "one end asks"]),
+    *product(["policy"], ["guarded"], POLICIES),
+    # The control: this rule has no verdicts that could show in the receiver's precisions.
+    ("policy", "mean", "random"),
+]
 _COUNTS = (2, 4, 7, 9)
 _DEFENSES: dict[str, Table] = {
     "mean": {},
@@ -22,12 +28,11 @@ def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
     """How well a classifier names the attackers of ``stealth``. ``harm.csv`` has the rest."""
     short = {"num_rounds": 3} if quick else {}
     rows = []
-    for links, (name, policy) in product(("all", "policy"), POLICIES.items()):
-        scenario = load_scenario(
-            "stealth", {"attack.links": links, "privacy.kind": "none", **short}
-        )
-        aucs = detection_auc(policy, scenario, num_episodes=2 if quick else 24)
-        rows.append({"attack.links": links, "policy": name, **aucs})
+    for links, rule, name in _CASES:
+        changes = {"attack.links": links, "aggregation.kind": rule}
+        scenario = load_scenario("stealth", {"privacy.kind": "none", **changes, **short})
+        aucs = detection_auc(POLICIES[name], scenario, num_episodes=2 if quick else 48)
+        rows.append({**changes, "policy": name, **aucs})
     cues = pd.DataFrame(rows)
     save_table(cues, out / "cues.csv")
     attacks = ["sign_flip"] if quick else list(ATTACKS)

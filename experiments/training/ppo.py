@@ -142,7 +142,7 @@ def train(
             model.set_env(env, force_reset=True)
             tally = _Tally(scenario.num_rounds)
             with provenance.read.watching():
-                callbacks = [tally, MarkHonest()] if team else [tally]
+                callbacks: list[BaseCallback] = [tally, MarkHonest()] if team else [tally]
                 model.learn(episode_steps, callback=callbacks, reset_num_timesteps=False)
             curve.append({"steps": model.num_timesteps, **tally.means})
             save_progress()
