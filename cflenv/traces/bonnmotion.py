@@ -3,11 +3,11 @@
 import math
 from pathlib import Path
 
-from .errors import at_line
-from .options import Options
-from .samples import Samples
-from .source import read_lines
-from .values import parse_number
+from cflenv.traces.errors import at_line
+from cflenv.traces.options import Options
+from cflenv.traces.samples import Samples
+from cflenv.traces.source import read_lines
+from cflenv.traces.values import parse_number
 
 
 def read_bonnmotion(path: Path, options: Options) -> Samples:

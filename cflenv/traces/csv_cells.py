@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from datetime import datetime
 from itertools import pairwise
 
-from .errors import at_line, quote
-from .options import DecimalMark
-from .values import parse_clock, parse_number, posix_seconds
+from cflenv.traces.errors import at_line, quote
+from cflenv.traces.options import DecimalMark
+from cflenv.traces.values import parse_clock, parse_number, posix_seconds
 
 
 def _number_pattern(mark: str, group: str) -> re.Pattern[str]:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, product
 
-from .errors import TraceError, at_line, quote
-from .options import Coordinates, Options, Role
+from cflenv.traces.errors import TraceError, at_line, quote
+from cflenv.traces.options import Coordinates, Options, Role
 
 _MAX_HEADER_LINE = 50
 _MAX_HEADER_CHARS = 20_000

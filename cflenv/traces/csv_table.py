@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from .csv_cells import TimeColumn, find_decimal_mark, parse_cell
-from .csv_header import Header, find_header
-from .errors import at_line
-from .options import Options
-from .samples import Samples
-from .source import read_lines
-from .values import CLOCK
+from cflenv.traces.csv_cells import TimeColumn, find_decimal_mark, parse_cell
+from cflenv.traces.csv_header import Header, find_header
+from cflenv.traces.errors import at_line
+from cflenv.traces.options import Options
+from cflenv.traces.samples import Samples
+from cflenv.traces.source import read_lines
+from cflenv.traces.values import CLOCK
 
 _BLANK = {"", "nan", "na", "n/a", "#n/a", "null"}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average"}

@@ -4,11 +4,11 @@ import math
 import re
 from pathlib import Path
 
-from .errors import at_line, quote
-from .options import Options
-from .samples import Samples
-from .values import parse_clock, parse_number
-from .xml_stream import XmlReader
+from cflenv.traces.errors import at_line, quote
+from cflenv.traces.options import Options
+from cflenv.traces.samples import Samples
+from cflenv.traces.values import parse_clock, parse_number
+from cflenv.traces.xml_stream import XmlReader
 
 _GEO_OPTION = re.compile(r"""<fcd-output\.geo\s+value\s*=\s*["'](?:true|1|yes|on|x|t)["']""", re.I)
 _CONFIGURATION = re.compile(r"<(?:sumoC|c)onfiguration\b")

@@ -4,11 +4,11 @@ import math
 from datetime import datetime
 from pathlib import Path
 
-from .errors import TraceError, at_line, quote
-from .options import Options
-from .samples import Samples
-from .values import posix_seconds
-from .xml_stream import XmlReader
+from cflenv.traces.errors import TraceError, at_line, quote
+from cflenv.traces.options import Options
+from cflenv.traces.samples import Samples
+from cflenv.traces.values import posix_seconds
+from cflenv.traces.xml_stream import XmlReader
 
 _IN_TRACK = ["gpx", "trk"]
 _IN_SEGMENT = [*_IN_TRACK, "trkseg"]

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from .errors import at_line, quote
-from .options import Options
-from .samples import Samples
-from .source import read_lines
-from .values import parse_number
+from cflenv.traces.errors import at_line, quote
+from cflenv.traces.options import Options
+from cflenv.traces.samples import Samples
+from cflenv.traces.source import read_lines
+from cflenv.traces.values import parse_number
 
 _SCHEDULED = re.compile(r"""\$ns_? at (\S+) ["{](.*)["}]""")
 _COMMAND = re.compile(r"\\?\$node_?\(([^()\s]+)\) (?:set ([XYZ])_ (\S+)|setdest (\S+) (\S+) (\S+))")

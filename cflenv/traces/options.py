@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, ValidationError
 
 from cflenv.common.settings import Settings, explain
-
-from .errors import TraceError
+from cflenv.traces.errors import TraceError
 
 Format = Literal["fcd", "ns2", "bonnmotion", "gpx", "csv"]
 Coordinates = Literal["meters", "degrees"]

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import at_line
-from .trace import Floats
+from cflenv.traces.errors import at_line
+from cflenv.traces.trace import Floats
 
 # Distances are stretched by up to 0.4% this far out, and by a millionth at 15 km.
 MAX_RADIUS_M = 1e6

@@ -5,16 +5,16 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from .bonnmotion import read_bonnmotion
-from .csv_table import read_csv
-from .errors import TraceError
-from .fcd import read_fcd
-from .gpx import read_gpx
-from .ns2 import read_ns2
-from .options import Coordinates, DecimalMark, Format, Options, Repeats, Role, TimeUnit
-from .samples import Samples
-from .source import CHUNK_BYTES, check_size, open_bytes
-from .trace import Trace
+from cflenv.traces.bonnmotion import read_bonnmotion
+from cflenv.traces.csv_table import read_csv
+from cflenv.traces.errors import TraceError
+from cflenv.traces.fcd import read_fcd
+from cflenv.traces.gpx import read_gpx
+from cflenv.traces.ns2 import read_ns2
+from cflenv.traces.options import Coordinates, DecimalMark, Format, Options, Repeats, Role, TimeUnit
+from cflenv.traces.samples import Samples
+from cflenv.traces.source import CHUNK_BYTES, check_size, open_bytes
+from cflenv.traces.trace import Trace
 
 _READERS: dict[Format, Callable[[Path, Options], Samples]] = {
     "fcd": read_fcd,

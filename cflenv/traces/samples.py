@@ -6,10 +6,10 @@ from array import array
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import TraceError, at_line, quote
-from .options import Coordinates, Options, Repeats
-from .projection import may_be_degrees, project
-from .trace import Floats, Trace
+from cflenv.traces.errors import TraceError, at_line, quote
+from cflenv.traces.options import Coordinates, Options, Repeats
+from cflenv.traces.projection import may_be_degrees, project
+from cflenv.traces.trace import Floats, Trace
 
 Indices = NDArray[np.intp]
 _DIGITS = re.compile(r"0*([0-9]+)")

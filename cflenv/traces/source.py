@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from .errors import TraceError, at_line
+from cflenv.traces.errors import TraceError, at_line
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 16_000_000

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 
-from .errors import at_line, quote
+from cflenv.traces.errors import at_line, quote
 
 # Past this a value is no position or time, and arithmetic on it could overflow.
 _MAX_MAGNITUDE = 1e20

@@ -3,9 +3,9 @@
 from pathlib import Path
 from xml.parsers import expat
 
-from .errors import TraceError, at_line, quote
-from .source import CHUNK_BYTES, MAX_LINE_BYTES, open_bytes
-from .values import parse_number
+from cflenv.traces.errors import TraceError, at_line, quote
+from cflenv.traces.source import CHUNK_BYTES, MAX_LINE_BYTES, open_bytes
+from cflenv.traces.values import parse_number
 
 _MAX_DEPTH = 64
 
