@@ -1,13 +1,15 @@
 """Numbers and times as people and spreadsheets write them in a table."""
 
-import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import pairwise
 
+from cflenv.traces.csv_dates import Dates
+from cflenv.traces.csv_units import PER_SECOND
 from cflenv.traces.errors import at_line, quote
-from cflenv.traces.options import DecimalMark
+from cflenv.traces.options import DecimalMark, Options
 from cflenv.traces.values import parse_clock, parse_number, posix_seconds
 
 
@@ -24,40 +26,61 @@ _PLAIN = {
     mark: str.maketrans({**dict.fromkeys(".,' \u2019\u00a0\u202f", None), mark: ".", "\u2212": "-"})
     for mark in _NUMBER
 }
-_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-# No simulation runs for three years, and no trace was recorded after the year 5000.
-_MIN_POSIX_S, _MAX_POSIX_S = 1e8, 1e11
+_BLANK = {"", "nan", "na", "n/a", "#n/a", "null"}
+# No trace was recorded after the year 5000.
+_MAX_POSIX_S = 1e11
 _HALF_DAY_S = 43_200
-# Spreadsheets count days: these are 1970, and the span from 1982 to 2119.
-_SERIAL_EPOCH, _SERIAL_RANGE = 25_569, (30_000, 80_000)
-# Read as seconds, a shorter step would be over 200 samples a second.
-_MIN_STEP_S = 0.005
-_YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.]")
+# Spreadsheets count days, and this is 1970.
+_SERIAL_EPOCH = 25_569
+_DECISIVE_LEAD = 20
+_A_NUMBER, _A_TIME_OF_DAY = "a number", "a time of day"
 _DATE_LIKE = re.compile(r"\d[-/. ]\w+[-/., ]+\d")
 
 
-def find_decimal_mark(cells: Iterable[tuple[int, str]], separator: str) -> DecimalMark:
-    """The mark of the first number that has one reading only; ``1,234`` has two.
+def is_blank(text: str) -> bool:
+    return text.lower() in _BLANK
+
+
+def is_number(text: str) -> bool:
+    """Whether the text is a number under either decimal mark."""
+    return bool(_NUMBER["."].fullmatch(text) or _NUMBER[","].fullmatch(text))
+
+
+def find_decimal_mark(rows: Iterable[tuple[int, list[str]]], separator: str) -> DecimalMark:
+    """The mark of most rows with a number that has one reading only; ``1,234`` has two.
 
     Args:
-        cells: Line numbers and the numeric cells on them.
+        rows: Line numbers and the numeric cells on them.
         separator: The table's. Between commas, a point is a decimal point.
     """
-    doubt = None
-    for line, text in cells:
-        if "," in text or "." in text:
-            marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)]
-            if len(marks) == 1:
-                return marks[0]
-            if marks and (separator != "," or "," in text):
-                doubt = doubt or (line, text)
-    if doubt:
-        line, text = doubt
+    votes: Counter[DecimalMark] = Counter()
+    doubts: dict[DecimalMark, tuple[int, str]] = {}
+    for line, cells in rows:
+        readings = [(text, _readings(text)) for text in cells if "," in text or "." in text]
+        shown = [marks[0] for _, marks in readings if len(marks) == 1]
+        votes.update(shown[:1])
+        for text, marks in readings:
+            if len(marks) == 2 and not shown:
+                doubts.setdefault("," if "," in text else ".", (line, text))
+        if abs(votes["."] - votes[","]) >= _DECISIVE_LEAD:
+            break
+    for mark, num_rows in votes.most_common(1):
+        # One row may be a stray, which must not make the other rows a thousand times larger.
+        if num_rows > 1 or set(doubts) <= {mark}:
+            return mark
+    if separator == ",":
+        doubts.pop(".", None)
+    if doubts:
+        line, text = min(doubts.values())
         raise at_line(
             line,
             f"{quote(text)} could have decimals or thousands; pass decimal='.' or decimal=','",
         )
     return "."
+
+
+def _readings(text: str) -> list[DecimalMark]:
+    return [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)]
 
 
 def parse_cell(text: str, mark: DecimalMark, what: str, line: int) -> float:
@@ -68,23 +91,25 @@ def parse_cell(text: str, mark: DecimalMark, what: str, line: int) -> float:
 
 
 class TimeColumn:
-    """Turns one column's cells into seconds, and insists that all are times of one kind.
+    """Turns one column's cells into seconds, and insists that all are times of one kind."""
 
-    Attributes:
-        calendar: Whether all results so far are POSIX times.
-    """
-
-    def __init__(self, mark: DecimalMark, unit: str | None, time_format: str | None) -> None:
-        """Start a column. ``unit`` is that of plain numbers, and ``time_format`` is strptime's."""
-        self.calendar = True
+    def __init__(self, mark: DecimalMark, unit: str | None, dates: Dates, options: Options) -> None:
+        """Start a column. ``unit`` is that of plain numbers."""
         self._mark = mark
-        self._unit = unit
-        self._format = time_format
+        self._unit = unit or "s"
+        self._dates = dates
+        self._frame_rate = options.frame_rate
+        self._format = options.time_format
         self._first: tuple[str, int] | None = None
         self._clock_lines: dict[float, int] = {}
-        self._least = (math.inf, 0)  # value, line
-        self._greatest = -math.inf
-        self._num_numbers = 0
+
+    @property
+    def has_numbers(self) -> bool:
+        return self._first is not None and self._first[0] == _A_NUMBER
+
+    @property
+    def has_dates(self) -> bool:
+        return self._first is not None and self._first[0] not in (_A_NUMBER, _A_TIME_OF_DAY)
 
     def parse(self, text: str, line: int) -> float:
         """The cell in seconds."""
@@ -95,20 +120,8 @@ class TimeColumn:
             raise at_line(line, f"time {quote(text)} is {kind}; line {first_line} has {first_kind}")
         return t_s
 
-    def check_column(self, num_nodes: int) -> None:
-        """Refuse an ambiguity that shows only once every cell has been parsed."""
-        self._check_midnight()
-        least, line = self._least
-        if self._unit is None and _SERIAL_RANGE[0] < least < self._greatest < _SERIAL_RANGE[1]:
-            step_s = (self._greatest - least) * num_nodes / self._num_numbers
-            if step_s < _MIN_STEP_S:
-                raise at_line(
-                    line,
-                    f"time {least} could be seconds or a spreadsheet's date; pass time_unit='s' "
-                    "or time_unit='serial_date'",
-                )
-
-    def _check_midnight(self) -> None:
+    def check_midnight(self) -> None:
+        """Refuse times of day that may lie on both sides of midnight."""
         times_s = sorted(self._clock_lines)
         for early_s, late_s in pairwise(times_s):
             if late_s - early_s > _HALF_DAY_S and times_s[-1] < 2 * _HALF_DAY_S:
@@ -120,39 +133,34 @@ class TimeColumn:
 
     def _classify(self, text: str, line: int) -> tuple[str, float]:
         if self._format is None:
-            if _NUMBER["."].fullmatch(text) or _NUMBER[","].fullmatch(text):
-                return "a number", self._number(text, line)
+            if self._frame_rate or is_number(text):
+                return _A_NUMBER, self._number(text, line)
             if (t_s := parse_clock(text)) is not None:
-                self.calendar = False
                 self._clock_lines.setdefault(t_s, line)
-                return "a time of day", t_s
+                return _A_TIME_OF_DAY, t_s
         moment = self._date(text, line)
         return f"a date {'with' if moment.tzinfo else 'without'} a zone", posix_seconds(moment)
 
     def _number(self, text: str, line: int) -> float:
         value = parse_cell(text, self._mark, "time", line)
-        self._least, self._greatest = min(self._least, (value, line)), max(self._greatest, value)
-        self._num_numbers += 1
         if self._unit == "serial_date":
             # Spreadsheets keep dates to the millisecond; further digits are noise.
             t_s = round((value - _SERIAL_EPOCH) * 2 * _HALF_DAY_S, 3)
         else:
-            t_s = value / _PER_SECOND[self._unit or "s"]
+            t_s = value / (self._frame_rate or PER_SECOND[self._unit])
         if abs(t_s) >= _MAX_POSIX_S:
             raise at_line(
                 line,
-                f"time {quote(text)} is too large for the unit {self._unit or 's'!r}; pass "
+                f"time {quote(text)} is too large for the unit {self._unit!r}; pass "
                 "time_unit='ms', 'us' or 'ns', or a time_format",
             )
-        self.calendar &= t_s >= _MIN_POSIX_S
         return t_s
 
     def _date(self, text: str, line: int) -> datetime:
         try:
             if self._format is not None:
                 return datetime.strptime(text, self._format)
-            iso = _YEAR_FIRST.sub(r"\1-\2-", text.upper()).replace(" UTC", "Z")
-            return datetime.fromisoformat(iso)
+            return datetime.fromisoformat(self._dates.as_iso(text))
         except (ValueError, re.error):
             cause = "is not seconds, h:mm:ss or ISO 8601"
             if self._format is not None:

@@ -1,70 +1,105 @@
-"""Finding a table's header row, its separator and the columns that matter."""
+"""Finding where a table starts, its separator and the names of its columns."""
 
 import csv
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, product
+from statistics import mode
 
+from cflenv.traces.csv_cells import is_blank, is_number
+from cflenv.traces.csv_columns import are_enough, find_candidates
 from cflenv.traces.errors import TraceError, at_line, quote
-from cflenv.traces.options import Coordinates, Options, Role
+from cflenv.traces.options import Options
 
 _MAX_HEADER_LINE = 50
 _MAX_HEADER_CHARS = 20_000
-
-# Patterns for names in lower case with only their letters and digits: "Time (s)" is "times".
-_THING = "(?:node|vehicle|veh|car|agent|device|user|ue|person|taxi|bus|track)"
-_METERS = "(?:m|meters|metres)?"
-_DEGREES = "(?:deg|degrees)?"
-_NAMES: dict[Role, str] = {
-    "id": f"{_THING}?id|{_THING}",
-    "time": "(?:t|time|timestamp|timesteptime|simtime|datetime|seconds)"
-    "(?:(?P<unit>s|ms|us|ns)|sec|seconds|posix|unix|utc)?",
-    "x": f"(?:vehicle|pos|position)?x(?:pos|position|coord)?{_METERS}",
-    "y": f"(?:vehicle|pos|position)?y(?:pos|position|coord)?{_METERS}",
-    "lat": f"(?:lat|latitude){_DEGREES}",
-    "lon": f"(?:lon|lng|long|longitude){_DEGREES}",
-}
+_SEPARATORS = ",;\t|"
 
 
 @dataclass(frozen=True)
 class Header:
-    """Where a table starts and what its columns hold. ``id`` to ``y`` are column numbers."""
+    """The row above the data. Without one, the columns are named by their numbers."""
 
     line: int
     separator: str
     names: list[str]
-    id: int | None
-    date: int | None
-    time: int
-    x: int
-    y: int
-    coordinates: Coordinates | None
-    time_unit: str | None
+    data_line: int
 
 
 def find_header(lines: Iterable[str], options: Options) -> Header:
+    top = [text[:_MAX_HEADER_CHARS] for text in islice(lines, _MAX_HEADER_LINE)]
+    numbers = {role: n for role, n in (options.columns or {}).items() if isinstance(n, int)}
+    position = [numbers[role] for role in numbers if role not in ("id", "time")]
+    if "time" in numbers and len(position) >= 2:
+        return _above_first_data(top, numbers["time"], position, 1 + max(numbers.values()))
+    return _by_names(top, options)
+
+
+def _by_names(top: list[str], options: Options) -> Header:
     """The first row that names a time and a position, under any separator."""
-    columns = options.columns or {}
+    header: Header | None = None
     closest: tuple[int, int, list[str]] = (0, 0, [])
-    top = list(enumerate((text[:_MAX_HEADER_CHARS] for text in islice(lines, _MAX_HEADER_LINE)), 1))
     # Spaces come last, since a title in plain words may well mention time, x and y.
-    for separators in (",;\t|", " "):
-        for (line, text), separator in product(top, separators):
+    for separators in (_SEPARATORS, " "):
+        for (line, text), separator in product(enumerate(top, 1), separators):
             names = _split(text, separator)
-            found = {role: _matches(role, names, columns) for role in _NAMES}
-            if found["time"] and ((found["x"] and found["y"]) or (found["lat"] and found["lon"])):
-                return _choose_columns(line, separator, names, found, options)
-            if (score := sum(map(bool, found.values()))) > closest[0]:
+            if header and header.line == line:
+                continue
+            if header and any(map(is_number, names)):
+                break
+            if are_enough(found := find_candidates(names, options)):
+                # Of two such rows with no data between them, the first is a title or a comment.
+                header = Header(line, separator, names, line + 1)
+            elif (score := sum(map(bool, found.values()))) > closest[0]:
                 closest = (score, line, names)
+        if header:
+            return header
 
     wanted = "a time column and either x and y or lat and lon"
-    advice = "name them, as in columns={'time': 'when', 'x': 'east', 'y': 'north'}"
+    advice = (
+        "name them, as in columns={'time': 'when', 'x': 'east', 'y': 'north'}, or number them "
+        "from 0, as in columns={'id': 0, 'time': 1, 'lon': 2, 'lat': 3}"
+    )
     _, line, names = closest
     if not names:
         raise TraceError(f"lines 1 to {_MAX_HEADER_LINE} have no header with {wanted}; {advice}")
     raise at_line(line, f"the header {quote(', '.join(names))} needs {wanted}; {advice}")
+
+
+def _above_first_data(top: list[str], time: int, position: list[int], min_width: int) -> Header:
+    """For numbered columns. The separator and the width are those of most rows."""
+
+    def is_data(row: list[str]) -> bool:
+        return (
+            len(row) >= min_width
+            and not _counts_columns(row)
+            and bool(re.search(r"\d", row[time]))
+            and any(is_number(row[i]) or is_blank(row[i]) for i in position)
+        )
+
+    tables = {each: [_split(text, each) for text in top] for each in _SEPARATORS + " "}
+    separator = max(tables, key=lambda each: sum(map(is_data, tables[each])))
+    rows = tables[separator]
+    data = [i for i, row in enumerate(rows) if is_data(row)]
+    if not data:
+        raise TraceError(
+            f"lines 1 to {_MAX_HEADER_LINE} have no time and position in the given columns, "
+            "which count from 0"
+        )
+    first, width = data[0], mode(len(rows[i]) for i in data)
+    for i in reversed(range(first)):
+        if len(rows[i]) >= min_width and all(rows[i][column] for column in position):
+            names = rows[i] + [""] * (width - len(rows[i]))
+            return Header(i + 1, separator, names, i + 2)
+    return Header(first + 1, separator, [f"column {i}" for i in range(width)], first + 1)
+
+
+def _counts_columns(row: list[str]) -> bool:
+    """Whether this is the header that pandas gives columns without names."""
+    names = row if row[0] else row[1:]
+    return names == [str(i) for i in range(len(names))]
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -74,71 +109,3 @@ def _split(text: str, separator: str) -> list[str]:
         # numpy.savetxt puts "# " before the header.
         return names[1:] if separator == " " and names[:1] == ["#"] else names
     return []
-
-
-def _simplify(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold().replace("µ", "u").replace("μ", "u"))
-
-
-def _matches(role: Role, names: list[str], columns: Mapping[Role, str | None]) -> list[int]:
-    if role in columns:
-        if (given := columns[role]) is None:
-            return []
-        exact = [i for i, name in enumerate(names) if name == given]
-        return exact or [i for i, name in enumerate(names) if name.casefold() == given.casefold()]
-    found = _named(_NAMES[role], names)
-    return found or (_named("date", names) if role == "time" else [])
-
-
-def _named(pattern: str, names: list[str]) -> list[int]:
-    return [i for i, name in enumerate(names) if re.fullmatch(pattern, _simplify(name))]
-
-
-def _choose_columns(
-    line: int, separator: str, names: list[str], found: dict[Role, list[int]], options: Options
-) -> Header:
-    def only(role: Role) -> int:
-        if len(found[role]) > 1:
-            rivals = " or ".join(quote(names[i]) for i in found[role][:3])
-            raise at_line(line, f"{role} could be {rivals}; pass columns={{{role!r}: ...}}")
-        return found[role][0]
-
-    degrees = _uses_lat_lon(line, found, options)
-    time, x, y = only("time"), only("lon" if degrees else "x"), only("lat" if degrees else "y")
-    date = next((i for i in _named("date", names) if i != time), None)
-
-    others = [name for i, name in enumerate(names) if name and i not in (date, time, x, y)]
-    columns = options.columns or {}
-    # Reading many nodes as one would look plausible, so any column that might be the id is asked.
-    if not found["id"] and columns.get("id", others or None) is not None:
-        raise at_line(
-            line,
-            f"no id column among {quote(', '.join(names))}; pass columns={{'id': name}}, or "
-            "columns={'id': None} for a single node",
-        )
-
-    coordinates: Coordinates | None = None
-    if degrees:
-        coordinates = "degrees"
-    elif _simplify(names[x]).endswith(("m", "meters", "metres")):
-        coordinates = "meters"
-    spelled = re.fullmatch(_NAMES["time"], _simplify(names[time]))
-    time_unit = options.time_unit or (spelled["unit"] if spelled else None)
-    node = only("id") if found["id"] else None
-    return Header(line, separator, names, node, date, time, x, y, coordinates, time_unit)
-
-
-def _uses_lat_lon(line: int, found: dict[Role, list[int]], options: Options) -> bool:
-    planar, geographic = bool(found["x"] and found["y"]), bool(found["lat"] and found["lon"])
-    if not planar and options.coordinates == "meters":
-        raise at_line(line, "coordinates='meters', but the columns are latitude and longitude")
-    if not (planar and geographic):
-        return geographic
-    if options.coordinates:
-        return options.coordinates == "degrees"
-    given = {role for role, name in (options.columns or {}).items() if name}
-    if bool(given & {"x", "y"}) != bool(given & {"lat", "lon"}):
-        return bool(given & {"lat", "lon"})
-    raise at_line(
-        line, "has both x, y and lat, lon; pass coordinates='meters' or coordinates='degrees'"
-    )

@@ -12,6 +12,12 @@ def at_line(line: int, cause: str) -> TraceError:
     return TraceError(f"line {line}: {cause}")
 
 
+def on_lines(first_line: int, count: int, cause: str) -> str:
+    """A report of samples that were left out for one cause."""
+    more = f", like {count - 1:,} more" if count > 1 else ""
+    return f"line {first_line}: {cause}; it is left out{more}"
+
+
 def quote(text: str) -> str:
     """Text from a file, escaped and cut so that a message stays one short line."""
     return repr(text if len(text) <= _MAX_QUOTED_CHARS else text[:_MAX_QUOTED_CHARS] + "...")

@@ -4,13 +4,16 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 from cflenv.traces.errors import at_line, quote
 from cflenv.traces.options import Options
-from cflenv.traces.samples import Samples
+from cflenv.traces.samples import Collector, Samples
 from cflenv.traces.source import read_lines
+from cflenv.traces.sumo import is_nowhere
 from cflenv.traces.values import parse_number
 
 _SCHEDULED = re.compile(r"""\$ns_? at (\S+) ["{](.*)["}]""")
@@ -18,6 +21,7 @@ _COMMAND = re.compile(r"\\?\$node_?\(([^()\s]+)\) (?:set ([XYZ])_ (\S+)|setdest 
 # Hop counts for ns-2's routing oracle, which its setdest generator writes among the movement.
 _ORACLE = ("$god_ ", "set god_ ")
 _MAX_LEG_S = 1e12
+_MIN_TIMES_BESIDE_STRAY, _STRAY_FACTOR = 3, 3
 
 
 class _Command(NamedTuple):
@@ -52,16 +56,39 @@ def read_ns2(path: Path, options: Options) -> Samples:
         if statement := " ".join(text.partition("#")[0].split()).rstrip("; "):
             _parse(statement, line, scripts)
 
-    paths = {name: _play(name, script, options.trim_idle) for name, script in scripts.items()}
+    trim_idle = _is_sumo_export(scripts) if options.trim_idle is None else options.trim_idle
+    paths = {name: _play(name, script, trim_idle) for name, script in scripts.items()}
     end_s = max((waypoints[-1].t_s for waypoints in paths.values() if waypoints), default=0.0)
-    samples = Samples("meters")
+    collector = Collector()
     for name, waypoints in paths.items():
-        if not options.trim_idle:
+        if not trim_idle:
             waypoints.append(waypoints[-1]._replace(t_s=end_s))
-        node = samples.new_node(name)
+        node = collector.new_node(name)
         for t_s, x, y in waypoints:
-            samples.add(node, t_s, x, y, scripts[name].line)
+            collector.add(node, t_s, x, y, scripts[name].line)
+    samples = collector.finish("meters")
+    samples.last_command_s = _last_command_s(scripts)
     return samples
+
+
+def _is_sumo_export(scripts: dict[str, _Script]) -> bool:
+    """SUMO sends a vehicle to where it already is, and then sends it on at every timestep."""
+    signs = []
+    for script in scripts.values():
+        commands = sorted(script.commands, key=lambda command: command.t_s)
+        if steps_s := [round(late.t_s - early.t_s, 6) for early, late in pairwise(commands)]:
+            start = {"X": commands[0].x, "Y": commands[0].y, "Z": 0}
+            is_steady = steps_s.count(mode(steps_s)) > len(steps_s) / 2
+            signs.append(is_steady and script.initial == start)
+    return sum(signs) > len(signs) / 2
+
+
+def _last_command_s(scripts: dict[str, _Script]) -> float:
+    """The time of the last command, unless it is a stray that comes long after all others."""
+    times_s = sorted(command.t_s for script in scripts.values() for command in script.commands)
+    if len(set(times_s)) > _MIN_TIMES_BESIDE_STRAY and times_s[-1] > _STRAY_FACTOR * times_s[-2]:
+        times_s.pop()
+    return times_s[-1] if times_s else 0.0
 
 
 def _parse(statement: str, line: int, scripts: defaultdict[str, _Script]) -> None:
@@ -107,6 +134,8 @@ def _play(name: str, script: _Script, trim_idle: bool) -> list[_Waypoint]:
             )
         elif not _is_placed(here):
             raise at_line(line, f"node {quote(name)} moves before its X_ and Y_ are set")
+        elif is_nowhere(x, y) or is_nowhere(here.x, here.y):
+            path.append(_Waypoint(t_s, x, y))
         elif speed_mps > 0:
             leg_s = math.hypot(x - here.x, y - here.y) / speed_mps
             if leg_s > _MAX_LEG_S:

@@ -38,14 +38,5 @@ def project(lon_lat_deg: Floats, lines: NDArray[np.intp]) -> tuple[Floats, tuple
     return xy_m, (lat_0, lon_0)
 
 
-def may_be_degrees(xy: Floats) -> bool:
-    """Whether unlabeled points, [samples, 2], suit a town in degrees better than a map in meters.
-
-    They do if they are valid degrees, spread over less than one unit, and away from (0, 0).
-    """
-    extreme = np.abs(xy).max(axis=0)
-    return bool((extreme <= (180, 90)).all() and extreme.max() > 1 and 0 < np.ptp(xy, 0).max() < 1)
-
-
 def _wrap(lon_deg: Floats) -> Floats:
     return (lon_deg + 180) % 360 - 180

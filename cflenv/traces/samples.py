@@ -1,31 +1,82 @@
-"""What every reader collects, and how that becomes a trace."""
+"""What every reader collects: timed positions, first as they come and then in order."""
 
 import re
 from array import array
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cflenv.traces.errors import TraceError, at_line, quote
-from cflenv.traces.options import Coordinates, Options, Repeats
-from cflenv.traces.projection import may_be_degrees, project
-from cflenv.traces.trace import Floats, Trace
+from cflenv.traces.errors import TraceError
+from cflenv.traces.options import Coordinates
+from cflenv.traces.sumo import is_nowhere
+from cflenv.traces.trace import Floats
 
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 _DIGITS = re.compile(r"0*([0-9]+)")
 
 
+@dataclass
 class Samples:
-    """Timed positions in the file's own units, packed so that millions fit in memory.
+    """A file's samples, sorted by node and then by time, and what the file says about them."""
 
-    Attributes:
-        coordinates: What x and y are, where the file says so; degrees put longitude in x.
-        calendar: Whether times are POSIX times, so that time zero moves to the first of them.
-    """
+    ids: list[str]
+    nodes: Indices  # into ids
+    t_s: Floats
+    xy: Floats  # [samples, 2]; NaN says that the node is absent, and degrees put longitude first
+    lines: Indices
+    places: Indices  # in the order of the file, where a line may hold many samples
+    after_gap: Mask  # whether the node was absent since its previous sample
+    coordinates: Coordinates | None = None
+    calendar: bool = False  # whether the times are POSIX times
+    last_command_s: float | None = None
+    left_out: tuple[str, ...] = ()  # what the user should hear was not read
 
-    def __init__(self, coordinates: Coordinates | None = None, *, calendar: bool = False) -> None:
-        self.coordinates = coordinates
-        self.calendar = calendar
+    @property
+    def present(self) -> Mask:
+        return ~np.isnan(self.xy[:, 0])
+
+    def where(self, keep: Mask) -> Self:
+        """The chosen samples. Their nodes keep their numbers."""
+        if keep.all():
+            return self
+        return replace(
+            self,
+            nodes=self.nodes[keep],
+            t_s=self.t_s[keep],
+            xy=self.xy[keep],
+            lines=self.lines[keep],
+            places=self.places[keep],
+            after_gap=self.after_gap[keep],
+        )
+
+    def legs(self) -> tuple[Floats, Floats]:
+        """The duration and the length of each step from a position to its node's next."""
+        leg_s, length = np.diff(self.t_s), np.hypot(*np.diff(self.xy, axis=0).T)
+        is_leg = (np.diff(self.nodes) == 0) & (leg_s > 0) & ~np.isnan(length)
+        return leg_s[is_leg], length[is_leg]
+
+    def typical_speed(self) -> float:
+        """The median speed of the nodes while they move, in the file's units; 0 if none does."""
+        leg_s, length = self.legs()
+        if not (moving := length > 0).any():
+            return 0.0
+        with np.errstate(over="ignore"):
+            return float(lower_median(length[moving] / leg_s[moving]))
+
+
+def lower_median(values: Floats) -> Floats:
+    """The median along the first axis. It is one of the values, so no outlier has a part in it."""
+    middle = (len(values) - 1) // 2
+    return np.partition(values, middle, axis=0)[middle].copy()
+
+
+class Collector:
+    """Takes samples in the file's order, packed so that millions fit in memory."""
+
+    def __init__(self) -> None:
         self.names: list[str] = []
         self._rows = array("d")
 
@@ -41,81 +92,26 @@ class Samples:
         """
         self._rows.extend((node, t, x, y, line, gap))
 
-    def build(self, options: Options) -> Trace:
-        """Sort, check and project the samples, and release them."""
+    def finish(self, coordinates: Coordinates | None) -> Samples:
+        """Sort the samples and release them. Those of one node and time keep their order."""
         rows = np.frombuffer(self._rows).reshape(-1, 6)
         self._rows = array("d")
-        ids, nodes = self._number_nodes(rows)
-        order = np.lexsort((rows[:, 1], nodes))
-        order = order[nodes[order] >= 0]
-        nodes, t_s, xy = nodes[order], rows[order, 1], rows[order, 2:4]
-        lines, gap = rows[order, 4].astype(np.intp), rows[order, 5].astype(bool)
-        del rows, order
-
-        # Elsewhere the order of the file counts, and two positions at one time are a jump.
-        if options.format == "csv":
-            keep = _without_repeats(ids, nodes, t_s, xy, lines, options.repeats)
-            nodes, t_s, xy, lines, gap = nodes[keep], t_s[keep], xy[keep], lines[keep], gap[keep]
-
-        present = ~np.isnan(xy[:, 0])
-        joined = np.append((np.diff(nodes) == 0) & ~gap[1:] & present[1:], False)
-        if options.max_gap_s is not None:
-            # Rounded, since POSIX times in doubles differ by up to 0.2 microseconds from the text.
-            joined[:-1] &= np.round(np.diff(t_s), 6) <= options.max_gap_s
-        if not present.all():
-            nodes, t_s, xy = nodes[present], t_s[present], xy[present]
-            lines, joined = lines[present], joined[present]
-
-        xy_m, origin_deg = self._in_meters(xy, lines, options)
-        epoch_s = float(t_s.min()) if self.calendar else None
-        if epoch_s is not None:
-            t_s = np.round(t_s - epoch_s, 6)
-        return Trace(ids, nodes, t_s, xy_m, joined, epoch_s=epoch_s, origin_deg=origin_deg)
-
-    def _number_nodes(self, rows: Floats) -> tuple[list[str], Indices]:
-        """The sorted ids, and each row's index into them: -1 for a node that is never present."""
-        nodes = rows[:, 0].astype(np.intp)
-        seen = np.unique(nodes[~np.isnan(rows[:, 2])]).tolist()
-        if not seen:
+        rows[is_nowhere(rows[:, 2], rows[:, 3]), 2:4] = np.nan
+        if np.isnan(rows[:, 2]).all():
             raise TraceError("holds no positions")
-        seen.sort(key=lambda node: _natural_key(self.names[node]))
-        index = np.full(len(self.names), -1, dtype=np.intp)
-        index[seen] = np.arange(len(seen))
-        return [self.names[node] for node in seen], index[nodes]
-
-    def _in_meters(
-        self, xy: Floats, lines: Indices, options: Options
-    ) -> tuple[Floats, tuple[float, float] | None]:
-        coordinates = options.coordinates or self.coordinates
-        if coordinates is None and may_be_degrees(xy):
-            raise at_line(
-                lines[0],
-                f"x = {xy[0, 0]:g}, y = {xy[0, 1]:g} and all other positions could be meters or "
-                "degrees; pass coordinates='meters' or coordinates='degrees'",
-            )
-        return project(xy, lines) if coordinates == "degrees" else (xy, None)
-
-
-def _without_repeats(
-    ids: list[str], nodes: Indices, t_s: Floats, xy: Floats, lines: Indices, repeats: Repeats | None
-) -> NDArray[np.bool_]:
-    """A mask that keeps one row per node and time."""
-    repeated = (np.diff(nodes) == 0) & (np.diff(t_s) == 0)
-    blank = np.isnan(xy[:, 0])
-    # Choosing between a blank and a position could leave a listed node with no sample at all.
-    conflict = repeated & (blank[1:] != blank[:-1])
-    advice = "remove one"
-    if repeats is None and not conflict.any():
-        conflict = repeated & ~blank[1:] & (xy[1:] != xy[:-1]).any(axis=1)
-        advice = "pass repeats='first' or repeats='last'"
-    if conflict.any():
-        first = conflict.argmax()
-        raise at_line(
-            lines[first + 1],
-            f"node {quote(ids[nodes[first]])} has another position for the same time on line "
-            f"{lines[first]}; {advice}",
+        by_name = sorted(range(len(self.names)), key=lambda node: _natural_key(self.names[node]))
+        nodes = np.argsort(by_name)[rows[:, 0].astype(np.intp)]
+        order = np.lexsort((rows[:, 1], nodes))
+        return Samples(
+            ids=[self.names[node] for node in by_name],
+            nodes=nodes[order],
+            t_s=rows[order, 1],
+            xy=rows[order, 2:4],
+            lines=rows[order, 4].astype(np.intp),
+            places=order,
+            after_gap=rows[order, 5].astype(bool),
+            coordinates=coordinates,
         )
-    return ~np.insert(repeated, len(repeated) if repeats == "last" else 0, False)
 
 
 def _natural_key(name: str) -> str:

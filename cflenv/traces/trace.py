@@ -22,6 +22,8 @@ class Trace:
         start_s: The earliest of ``first_s``.
         end_s: The latest of ``last_s``.
         bounds_m: ``[[min x, min y], [max x, max y]]`` over the whole trace.
+        center_m: The middle of those bounds, were they drawn without far outliers.
+        last_command_s: After this, nodes only finish their legs. It is ``end_s`` except in ns-2.
         epoch_s: The POSIX time of time zero if the file has calendar times, or else None.
         origin_deg: The latitude and longitude of (0, 0) if the file has degrees, or else None.
     """
@@ -34,6 +36,8 @@ class Trace:
         xy_m: Floats,
         joined: NDArray[np.bool_],
         *,
+        center_m: Floats | None = None,
+        last_command_s: float | None = None,
         epoch_s: float | None = None,
         origin_deg: tuple[float, float] | None = None,
     ) -> None:
@@ -45,6 +49,8 @@ class Trace:
             t_s: Each sample's time, [samples]. Of two at one time the later holds: a jump.
             xy_m: Each sample's position, [samples, 2].
             joined: Whether the node travels on to the next sample, [samples]; False at its last.
+            center_m: See the attribute; by default the middle of the bounds.
+            last_command_s: See the attribute.
             epoch_s: See the attribute.
             origin_deg: See the attribute.
         """
@@ -61,8 +67,10 @@ class Trace:
         self.start_s = float(self.first_s.min())
         self.end_s = float(self.last_s.max())
         self.bounds_m: Floats = np.stack([xy_m.min(axis=0), xy_m.max(axis=0)])
+        self.center_m: Floats = self.bounds_m.mean(axis=0) if center_m is None else center_m
+        self.last_command_s = self.end_s if last_command_s is None else last_command_s
         # One trace serves many networks, so none of them may change it.
-        for shared in (self.first_s, self.last_s, self.bounds_m):
+        for shared in (self.first_s, self.last_s, self.bounds_m, self.center_m):
             shared.flags.writeable = False
 
     def __repr__(self) -> str:

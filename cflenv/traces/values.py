@@ -7,7 +7,7 @@ from cflenv.traces.errors import at_line, quote
 
 # Past this a value is no position or time, and arithmetic on it could overflow.
 _MAX_MAGNITUDE = 1e20
-CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d):([0-5]?\d(?:[.,]\d*)?)")
+_CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d):([0-5]?\d(?:[.,]\d*)?)")
 
 
 def parse_number(text: str, what: str, line: int) -> float:
@@ -27,7 +27,7 @@ def parse_clock(text: str) -> float | None:
     >>> parse_clock("1:00:01:30.5")
     86490.5
     """
-    if not (match := CLOCK.fullmatch(text)):
+    if not (match := _CLOCK.fullmatch(text)):
         return None
     days, hours, minutes, seconds = match.groups("0")
     return (

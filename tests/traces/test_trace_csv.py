@@ -36,6 +36,11 @@ SAME_TABLE = {
         "2024-05-01,23:59:55", "2024-05-02,00:00:05", "2024-05-02,00:00:00", "date,time"
     ),
     "year first": timed("2024/05/01 10:00:00", "2024/05/01 10:00:10", "2024/05/01 10:00:05"),
+    "day first": timed("31/05/2024 23:59:55", "01/06/2024 00:00:05", "1/6/2024 0:00")
+    + "a,31/05/2024 23:59:55,1000.5,2",
+    "month first": timed("5/13/2024 11:59:55 AM", "5/13/2024 12:00:05 PM", "5/13/2024 12:00 PM"),
+    "dots": timed("01.05.2024 23:59:55", "02.05.2024 00:00:05", "02.05.2024 00:00:00"),
+    "month names": timed("1 May 2024 23:59:55", '"May 2, 2024 0:00:05"', "02-May-2024 00:00"),
     "clock": timed("0:00:00", "0:00:10", "00:00:05.0"),
     "posix": timed("1700000000.1", "1700000010.1", "1700000005.1"),
     "milliseconds": timed("0", "10000", "5000", "time_ms"),
@@ -107,6 +112,11 @@ def test_seconds_of_the_day_are_kept_and_odd_spaces_are_not(load: Load) -> None:
     assert (trace.ids, trace.start_s, trace.epoch_s) == (("car 1",), 45352.5, None)
 
 
+def test_a_row_without_a_time_is_reported(load: Load) -> None:
+    with pytest.warns(UserWarning, match="line 5: the time is blank; it is left out, like 1 more"):
+        assert_is_the_table(load("a.csv", PLAIN + "a,,7,7\nc,NaN,7,7"))
+
+
 def test_latitude_is_north(load: Load) -> None:
     trace = load("a.csv", "t,Latitude,Longitude\n0,0,30\n1,0.001,30")
     assert_allclose(trace.positions(1) - trace.positions(0), [[0, 110.574]], atol=0.001)
@@ -125,6 +135,9 @@ def test_latitude_is_north(load: Load) -> None:
         (PLAIN + 'a,20,"1,5",1', "line 5: x is '1,5', not a number with the decimal mark '.'"),
         (PLAIN + "a,2024-05-01,1,1", "line 5: .* line 2 has a number"),
         ('id,t,x,y,note\na,0,0,0,"oops\n' + ROWS, "line 2: a quotation mark is not closed"),
+        (timed("01/02/2024", "02/02/2024", "13/02/2024"), "line 2: .* which part is the day"),
+        (timed("13/02/2024", "14/02/2024", "02/15/2024"), "line 4: .* which part is the day"),
+        (timed("", "", ""), "line 2: the time is blank"),
         (timed("23:59:55", "00:00:05", "00:00:00"), "line 3: .* add dates"),
         (timed("2024-05-01T10:00Z", "2024-05-01T11:00", ""), "line 3: .* without a zone"),
     ],
@@ -132,3 +145,11 @@ def test_latitude_is_north(load: Load) -> None:
 def test_errors_name_the_line(load: Load, text: str, message: str) -> None:
     with pytest.raises(TraceError, match=f"a.csv: {message}"):
         load("a.csv", text)
+
+
+def test_a_node_does_not_glide_through_a_night_without_recordings(load: Load) -> None:
+    night = (0, 1, 2, 30_000, 30_001)
+    rows = [f"cab,{t},{t},0" for t in night] + [f"parked,{t},5,0" for t in night]
+    text = "\n".join(["id,t,x,y", *rows, "sparse,0,0,0", "sparse,30000,60,0"])
+    assert_allclose(load("a.csv", text).positions(15_000), [ABSENT, [5, 0], [30, 0]])
+    assert load("a.csv", text, max_gap_s=np.inf).positions(15_000)[0, 0] == 15_000

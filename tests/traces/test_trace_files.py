@@ -38,6 +38,7 @@ EDITS = st.lists(
 )
 
 
+@pytest.mark.filterwarnings("ignore:.* is left out")
 @pytest.mark.parametrize("name", FILES)
 @settings(
     max_examples=200,
@@ -109,7 +110,11 @@ def test_an_endless_line_or_tag_is_refused(load: Load, name: str) -> None:
         ("a.csv", FILES["a.csv"], {"max_gap_s": 0}, "max_gap_s: .* greater than 0, got 0"),
         ("a.csv", FILES["a.csv"], {"columns": {"z": "z"}}, "columns.* 'lon', got 'z'"),
         ("a.csv", FILES["a.csv"], {"max_gap_s": "5 s"}, "max_gap_s: .* number.* '5 s'"),
-        ("a.csv", FILES["a.csv"], {"columns": {"id": 3}}, "columns.id: .* string, got 3"),
+        ("a.csv", FILES["a.csv"], {"columns": {"id": 3}}, "line 1: .* one column two roles"),
+        ("a.csv", FILES["a.csv"], {"columns": {"id": -1}}, "columns.id: .* from 0, got -1"),
+        ("a.csv", FILES["a.csv"], {"columns": {"id": True}}, "columns.id: .* from 0, got True"),
+        ("a.csv", FILES["a.csv"], {"frame_rate": 0}, "frame_rate: .* got 0"),
+        ("a.csv", FILES["a.csv"], {"frame_rate": 2, "time_unit": "s"}, "frame_rate excludes"),
         ("a.csv", FILES["a.csv"], {"time_format": 5}, "time_format: .* string, got 5"),
         ("a.csv", FILES["a.csv"], {"max_bytes": "1 GB"}, "max_bytes: .* '1 GB'"),
         ("a.tcl", FILES["a.tcl"], {"decimal": ","}, "decimal applies to csv, not to ns2"),

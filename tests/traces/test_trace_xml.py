@@ -112,3 +112,22 @@ def test_entities_are_never_expanded(load: Load, definition: str, body: str) -> 
 def test_errors_name_the_line(load: Load, text: str, message: str) -> None:
     with pytest.raises(TraceError, match=f"a.xml: {message}"):
         load("a.xml", text)
+
+
+def test_points_without_a_time_are_reported_and_the_rest_is_read(load: Load) -> None:
+    untimed = '\n<trkpt lat="10" lon="20"/>'
+    text = gpx(track(untimed * 2, name="plan") + track(point(0) + untimed + point(9), name="ride"))
+    with pytest.warns(UserWarning, match="has no <time>") as reports:
+        trace = load("a.gpx", text)
+    assert (trace.ids, trace.end_s, trace.origin_deg) == (("ride",), 9, (45, 7))
+    assert [str(report.message).partition("a.gpx: ")[2] for report in reports] == [
+        "line 2: a point of 'plan' has no <time>; it is left out, like 1 more",
+        "line 5: a point of 'ride' has no <time>; it is left out",
+    ]
+
+
+def test_a_point_from_an_unset_clock_neither_ends_a_track_nor_closes_a_gap(load: Load) -> None:
+    unset = point(0).replace("2024", "1970")
+    with pytest.warns(UserWarning, match="line 4: the time is years from the others"):
+        trace = load("a.gpx", gpx(track(point(0) + point(2), unset + point(6) + point(8))))
+    assert_allclose(trace.positions([1, 4, 7])[:, 0], [[0, 0], ABSENT, [0, 0]], atol=1e-6)
