@@ -5,6 +5,7 @@ import warnings
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -21,13 +22,15 @@ from cflenv.common.randomness import Random
 from cflenv.common.settings import UserPath
 from cflenv.network.mobility import Mobility, Motion
 from cflenv.network.population import Network
+from cflenv.network.windows import Windows
 
 if TYPE_CHECKING:
     from cflenv.traces import Trace
 
-# How many times of a window are looked at to find who appears in it.
-_NUM_LOOKS = 64
-_NUM_WINDOWS = 16
+# The sample behind a typical distance: devices over all its episodes, and rounds of each.
+_NUM_SAMPLED_DEVICES, _NUM_SAMPLED_ROUNDS = 2048, 32
+_MAX_OBSERVERS = 64
+_distances_m: WeakKeyDictionary["Trace", dict[tuple[Any, ...], float | None]] = WeakKeyDictionary()
 
 
 class Replay(Mobility):
@@ -63,12 +66,8 @@ class Replay(Mobility):
         return options
 
     def start(self, network: Network, random: Random) -> Motion:
-        trace = self._trace
-        if self.start_s is not None and not trace.start_s <= self.start_s <= trace.end_s:
-            raise ValueError(f"mobility.start_s ({self.start_s}) lies outside {trace}")
-        drawn = [
-            self._draw(network.num_devices, generator) for generator in random.generators("trace")
-        ]
+        windows = self._windows(network)
+        drawn = [windows.draw(generator) for generator in random.generators("trace")]
         start_s, nodes = (torch.tensor(np.stack(each)) for each in zip(*drawn, strict=True))
         if (nodes < 0).any():
             warnings.warn(
@@ -82,53 +81,76 @@ class Replay(Mobility):
         start_s, nodes = motion.plan
         return self._motion(start_s, nodes, network, random)
 
+    def neighbor_distance_m(self, network: Network) -> float | None:
+        """The median distance from a device to its ``network.num_top_half``-th nearest one.
+
+        It is taken over present devices in a fixed sample of episodes as long as the window. Where
+        fewer are present, the furthest counts. None if no two are ever present at once.
+        """
+        known = _distances_m.setdefault(self._trace, {})
+        devices = (network.num_devices, network.num_top_half, network.round_s)
+        if (key := (self.window_s, self.start_s, self.at_end, *devices)) not in known:
+            known[key] = self._measure_neighbor_distance_m(network)
+        return known[key]
+
+    def _measure_neighbor_distance_m(self, network: Network) -> float | None:
+        windows, generator = self._windows(network), np.random.default_rng(0)
+        last_round = max(np.ceil(self.window_s / network.round_s) - 1, 0)
+        rounds = np.unique(np.linspace(0, last_round, _NUM_SAMPLED_ROUNDS).round())
+        distances_m = []
+        for _ in range(np.clip(_NUM_SAMPLED_DEVICES // network.num_devices, 4, 128)):
+            start_s, nodes = windows.draw(generator)
+            position_m = self._position_m(start_s + rounds * network.round_s, nodes, network)
+            distances_m.append(_distances_to_neighbor_m(position_m, network.num_top_half))
+        pooled_m = np.concatenate(distances_m)
+        return float(np.median(pooled_m)) if len(pooled_m) else None
+
     @cached_property
     def _trace(self) -> "Trace":
         status = self.path.stat()
         return _read(self.path, status.st_mtime_ns, status.st_size, json.dumps(self.options))
 
-    def _draw(
-        self, num_devices: int, generator: np.random.Generator
-    ) -> tuple[float, NDArray[np.int64]]:
-        """A window's start, and each device's node; -1 where there is none."""
+    def _windows(self, network: Network) -> Windows:
         trace = self._trace
-        latest_s = max(trace.end_s - self.window_s, trace.start_s)
-        drawn_s = generator.uniform(trace.start_s, latest_s, _NUM_WINDOWS).tolist()
-        windows = []
-        for start_s in drawn_s if self.start_s is None else [self.start_s]:
-            windows.append((start_s, self._nodes_in_window(start_s)))
-            if len(windows[-1][1]) >= min(num_devices, len(trace.ids)):
-                break
-        start_s, nodes = max(windows, key=lambda window: len(window[1]))
-        seats = np.pad(nodes, (0, max(num_devices - len(nodes), 0)), constant_values=-1)
-        return start_s, generator.permutation(seats)[:num_devices]
-
-    def _nodes_in_window(self, start_s: float) -> NDArray[np.intp]:
-        trace = self._trace
-        end_s = min(start_s + self.window_s, trace.end_s)
-        nodes = np.flatnonzero((trace.first_s <= end_s) & (trace.last_s >= start_s))
-        # A node may be in one of its gaps all through the window.
-        looks_s = np.linspace(start_s, end_s, _NUM_LOOKS)[:, None]
-        looks_s = looks_s.clip(trace.first_s[nodes], trace.last_s[nodes])
-        return nodes[np.isfinite(trace.locate(looks_s, nodes)).any((0, 2))]
+        if self.start_s is not None and not trace.start_s <= self.start_s <= trace.end_s:
+            raise ValueError(f"mobility.start_s ({self.start_s}) lies outside {trace}")
+        return Windows(trace, self.window_s, self.start_s, network.num_devices)
 
     def _motion(self, start_s: Tensor, nodes: Tensor, network: Network, random: Random) -> Motion:
         """The trace stays on the host: a step looks up one point per device."""
-        trace = self._trace
         t_s = start_s.numpy(force=True) + random.round.numpy(force=True) * network.round_s
+        position_m = self._position_m(t_s, nodes.numpy(force=True), network)
+        present = np.isfinite(position_m[..., 0])
+        position_m = np.where(present[..., None], position_m, 0).astype(np.float32)
+        position, there = (torch.from_numpy(each) for each in (position_m, present))
+        device = random.key.device
+        return Motion(position.to(device), there.to(device), (start_s.to(device), nodes.to(device)))
+
+    def _position_m(
+        self, t_s: NDArray[np.float64], nodes: NDArray[np.int64], network: Network
+    ) -> NDArray[np.float64]:
+        """Positions about the center, [times, devices, 2]; NaN where a device is absent."""
+        trace = self._trace
         if self.at_end == "hold":
             t_s = t_s.clip(max=trace.end_s)
         elif self.at_end == "loop":
             period_s = trace.end_s - trace.start_s + network.round_s
             wrapped_s = trace.start_s + (t_s - trace.start_s) % period_s
             t_s = wrapped_s.clip(max=trace.end_s)
-        node = nodes.numpy(force=True)
-        position_m = trace.locate(t_s[:, None], node.clip(min=0)) - trace.bounds_m.mean(0)
-        present = np.isfinite(position_m).all(-1) & (node >= 0)
-        position_m = np.where(present[..., None], position_m, 0).astype(np.float32)
-        position, there = (torch.from_numpy(each) for each in (position_m, present))
-        device = random.key.device
-        return Motion(position.to(device), there.to(device), (start_s.to(device), nodes.to(device)))
+        position_m = trace.locate(t_s[:, None], nodes.clip(min=0)) - trace.center_m
+        return np.where(nodes[..., None] >= 0, position_m, np.nan)
+
+
+def _distances_to_neighbor_m(position_m: NDArray[np.float64], rank: int) -> NDArray[np.float64]:
+    """From present devices to their ``rank``-th nearest, or the furthest of fewer, at all times."""
+    point_m = position_m[..., 0] + 1j * position_m[..., 1]
+    # Devices are in random order, so the first present ones are a fair sample.
+    observers = np.argsort(np.isnan(point_m), axis=1, kind="stable")[:, :_MAX_OBSERVERS]
+    apart_m = np.abs(np.take_along_axis(point_m, observers, 1)[..., None] - point_m[:, None])
+    # The device itself sorts first, and absent ones last.
+    nearest_m = np.sort(apart_m, axis=-1)[..., 1 : rank + 1]
+    distance_m = np.fmax.reduce(nearest_m, axis=-1, initial=np.nan)
+    return distance_m[~np.isnan(distance_m)]
 
 
 @lru_cache(maxsize=4)
