@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import at_line
-from .trace import Floats
+from cflenv.traces.errors import at_line
+from cflenv.traces.trace import Floats
 
 # Distances are stretched by up to 0.4% this far out, and by a millionth at 15 km.
 MAX_RADIUS_M = 1e6
@@ -36,15 +36,6 @@ def project(lon_lat_deg: Floats, lines: NDArray[np.intp]) -> tuple[Floats, tuple
             "from the trace's center; remove bad fixes or split the trace",
         )
     return xy_m, (lat_0, lon_0)
-
-
-def may_be_degrees(xy: Floats) -> bool:
-    """Whether unlabeled points, [samples, 2], suit a town in degrees better than a map in meters.
-
-    They do if they are valid degrees, spread over less than one unit, and away from (0, 0).
-    """
-    extreme = np.abs(xy).max(axis=0)
-    return bool((extreme <= (180, 90)).all() and extreme.max() > 1 and 0 < np.ptp(xy, 0).max() < 1)
 
 
 def _wrap(lon_deg: Floats) -> Floats:
