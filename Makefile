@@ -15,7 +15,7 @@ test: install
 # Kills real workers, and starts two Ray nodes in a network namespace (needs unshare and ip).
 test-processes: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[ray]"
-	$(BIN)/pytest -m processes tests/benchmark
+	$(BIN)/pytest -m processes tests/experiments
 
 # The oldest versions that pyproject.toml allows. TorchRL needs a newer torch, so its test is skipped.
 test-oldest:

@@ -1,4 +1,4 @@
-"""A reward gives named terms, ``[networks, honest]`` each. Results report every one."""
+"""A reward gives named terms, ``[networks, agents]`` each. Results report every one."""
 
 import cflenv
 from cflenv.experiments import evaluate

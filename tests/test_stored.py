@@ -1,6 +1,7 @@
 """What users stored with a release still opens, and presets still play the same episodes."""
 
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import cflenv
 from cflenv.experiments import benchmark, evaluate, sweep, train
 from cflenv.experiments.evaluation.rollout import play
+from cflenv.policies import load_policy
 from cflenv.policies.baselines.simple import Nearest
 from cflenv.scenario import presets
 
@@ -22,6 +24,20 @@ def test_a_version_1_scenario_and_checkpoint_give_their_stored_results():
     assert (scenario.num_rounds, scenario.model.hidden) == (4, (5,))
     stored = json.loads((RUN / "result.json").read_text())
     assert evaluate(RUN, scenario, [0])["return"][0] == pytest.approx(stored["return"], rel=1e-3)
+
+
+def test_a_checkpoint_of_the_plain_gcn_layers_gives_its_stored_result():
+    stored = json.loads((STORED / "gcn_v1/result.json").read_text())
+    policy = load_policy(STORED / "gcn_v1", RUN / "scenario.toml")
+    seen = cflenv.batched_env(RUN / "scenario.toml").reset(0)
+    logits = policy.logits({key: each[0] for key, each in seen.items()})
+    assert policy.layer == "plain_gcn"
+    assert logits[0].tolist() == pytest.approx(stored["logits"], rel=1e-3)
+
+
+def test_what_an_sb3_zip_file_names_is_still_there():
+    for name in ("cflenv.policies.gnn:GNNPolicy", "cflenv.experiments.teamwork:TeamBuffer"):
+        assert pkgutil.resolve_name(name).__module__ == name.partition(":")[0]
 
 
 def test_a_version_1_run_resumes(tmp_path):

@@ -92,6 +92,21 @@ def test_team_credit_is_half_the_lead_over_the_twin_and_leaves_the_critics_targe
         assert buffer.advantages[step, row] == pytest.approx((ours - twin) / 2, abs=1e-5)
 
 
+def test_compromised_agents_neither_get_nor_give_team_credit(tmp_path):
+    scenario = tiny({"attack.links": "policy"})
+    model = train(
+        scenario, tmp_path, steps=1, num_networks=2, team=True, ppo_settings={"n_steps": 4}
+    )
+    buffer = model.rollout_buffer
+    assert (buffer.honest.reshape(4, 2, 12).sum(-1) == 8).all()
+    honest = np.broadcast_to(buffer.honest[0] > 0, (4, 24))
+    buffer.reset()
+    buffer.rewards[:] = np.where(honest, 1.0, np.arange(24))
+    buffer.rewards[-1, np.flatnonzero(honest[0])[0]] += 2
+    buffer.compute_returns_and_advantage(torch.zeros(24), np.zeros(24))
+    np.testing.assert_allclose(buffer.advantages[-1], np.repeat([1, -1], 12) * honest[0])
+
+
 @pytest.mark.parametrize("links", ["threshold", "top_half"])
 def test_a_pupil_of_the_oracle_shuns_attackers(links):
     scenario = tiny({"num_rounds": 10, "attack.scale": 3.0, "links.kind": links})
