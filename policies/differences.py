@@ -1,0 +1,62 @@
+"""How scenarios differ in content. A scenario's name is a label, and counts for nothing."""
+
+import json
+from typing import Any
+
+from cflenv.scenario import Scenario, ScenarioError
+
+
+def differences(scenario: Scenario, other: Scenario) -> dict[str, Any]:
+    """The values of ``scenario`` where ``other`` has different ones; None for one that is unset.
+
+    Where the kinds differ, the settings that only one of them has are left out.
+
+    >>> differences(Scenario(name="mine", num_rounds=5), Scenario())
+    {'num_rounds': 5}
+    """
+    ours, theirs = flat_settings(scenario), flat_settings(other)
+
+    def counts(key: str) -> bool:
+        kind = f"{key.partition('.')[0]}.kind"
+        return ours.get(kind) == theirs.get(kind) or (key in ours and key in theirs)
+
+    keys = filter(counts, ours | theirs)
+    return {key: ours.get(key) for key in keys if ours.get(key) != theirs.get(key)}
+
+
+def spelled_out(settings: dict[str, Any]) -> str:
+    """
+    >>> spelled_out({"attack.kind": "alie", "model.hidden": [8], "power.battery_j": None})
+    'attack.kind=alie, model.hidden=[8], power.battery_j unset'
+    """
+    return ", ".join(
+        f"{key} unset"
+        if value is None
+        else f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in settings.items()
+    )
+
+
+def flat_settings(scenario: Scenario) -> dict[str, Any]:
+    """Every setting but the name, keyed as in :meth:`Scenario.override`."""
+    flat: dict[str, Any] = {}
+    for section, content in _table(scenario).items():
+        if isinstance(content, dict):
+            flat |= {f"{section}.{key}": value for key, value in content.items()}
+        elif section not in ("name", "format_version"):
+            flat[section] = content
+    return flat
+
+
+def _table(scenario: Scenario) -> dict[str, Any]:
+    """A part that holds a data set or a module has no plain form, and equals no stored one."""
+    try:
+        return scenario.to_dict()
+    except ScenarioError:
+        table = {}
+        for section, part in scenario:
+            try:
+                table[section] = Scenario().model_copy(update={section: part}).to_dict()[section]
+            except ScenarioError:
+                table[section] = {"kind": f"{part.kind} in memory"}
+        return table
