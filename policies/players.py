@@ -1,24 +1,24 @@
 """One interface over everything that can stand for a policy."""
 
-import hashlib
+import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cflenv.common.names import unknown
+from cflenv.common.torch_settings import standard_settings
 from cflenv.envs.batched import BatchedEnv
-from cflenv.envs.conversion import Arrays
 from cflenv.policies.baselines import Act, Baseline
 from cflenv.policies.baselines.baseline import with_full_observations
-from cflenv.policies.shipped import pretrained_folder, tuned_baseline
-from cflenv.scenario import Scenario
+from cflenv.policies.differences import differences, spelled_out
+from cflenv.policies.shipped import described, pretrained_folder, tuned_baseline, tuned_for
+from cflenv.scenario import Scenario, ScenarioError, load_scenario
 
 PRETRAINED = "pretrained"
+_NOT_STATED = "tuning or training not stated"
 
 PolicyLike = Any
 """A baseline or its name, ``"pretrained"``, a checkpoint's path, an SB3 model, or a callable."""
@@ -29,26 +29,40 @@ class Player:
     name: str
     begin: Callable[[BatchedEnv], Act]  # called before each batch of episodes
     overrides: Callable[[Scenario], dict[str, Any]] = lambda scenario: {}
-    # Changes whenever the policy's behavior may have. Empty where that cannot be told.
-    fingerprint: Callable[[Scenario], str] = lambda scenario: ""
+    # In words, what it was tuned or trained for, as seen from the scenario that it plays.
+    made_for: Callable[[Scenario], str] = lambda scenario: _NOT_STATED
+    baseline: Callable[[Scenario], Baseline | None] = lambda scenario: None
+    # The scenario that a user's run was trained on.
+    origin: Callable[[], Scenario | None] = lambda: None
+    # cflenv's own code chooses its actions, each from one row.
+    is_built_in: bool = False
 
 
-def as_player(policy: PolicyLike) -> Player:
+def as_player(policy: PolicyLike, scenario: Scenario | None = None) -> Player:
+    """What ships under a name is chosen for ``scenario``, or else for each that the player meets.
+
+    The two differ where the player's overrides bring a scenario nearer to another preset.
+    """
     if isinstance(policy, Player):
         return policy
     if isinstance(policy, str) and policy in Baseline.kinds:
-        return _from_baseline(policy, partial(tuned_baseline, policy))
+        return _from_baseline(
+            Baseline.kinds[policy],
+            lambda met: tuned_baseline(policy, scenario or met),
+            partial(_shipped_tuning, policy),
+        )
     if isinstance(policy, Baseline):
-        return _from_baseline(policy.kind, lambda scenario: policy)
+        return _from_baseline(type(policy), lambda met: policy, lambda met: "settings as given")
     if isinstance(policy, str) and policy == PRETRAINED:
-        shipped = _from_checkpoint(policy, pretrained_folder)
-        return replace(shipped, overrides=with_full_observations)
+        return _from_checkpoint(
+            policy, lambda met: pretrained_folder(scenario or met), with_full_observations
+        )
     if isinstance(policy, str | os.PathLike):
         path = _existing(Path(policy))
-        return _from_checkpoint(str(path), lambda scenario: path)
+        player = _from_checkpoint(str(path), lambda met: path, lambda met: {})
+        return replace(player, origin=partial(_trained_on, path))
     if hasattr(policy, "predict"):
-        name, begin = type(policy).__name__, partial(_predictor, policy)
-        return Player(name, begin, fingerprint=lambda scenario: _hash_weights(policy))
+        return _from_model(policy)
     if callable(policy):
         name = getattr(policy, "__name__", type(policy).__name__)
         return Player(name, lambda env: _after_reset(policy))
@@ -58,13 +72,51 @@ def as_player(policy: PolicyLike) -> Player:
     )
 
 
-def _from_baseline(name: str, baseline_for: Callable[[Scenario], Baseline]) -> Player:
+def own_scenario(policies: Mapping[str, PolicyLike]) -> Scenario:
+    """The scenario that the runs among the policies were trained on, or ``small`` without any."""
+    origins = {name: as_player(policy).origin() for name, policy in policies.items()}
+    if not (runs := [(name, origin) for name, origin in origins.items() if origin]):
+        return load_scenario()
+    (name, scenario), *others = runs
+    for other_name, other in others:
+        if different := differences(scenario, other):
+            raise ValueError(
+                f"{name} was trained with {spelled_out(different)}, and {other_name} with "
+                f"{spelled_out(differences(other, scenario))}; name the scenario to play"
+            )
+    return scenario
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "cflenv"
+
+
+def _from_baseline(
+    kind: type[Baseline],
+    baseline_for: Callable[[Scenario], Baseline],
+    made_for: Callable[[Scenario], str],
+) -> Player:
+    is_built_in = is_ours(kind)
+
+    def begin(env: BatchedEnv) -> Act:
+        if not is_built_in:
+            return baseline_for(env.scenario).begin(env)
+        with standard_settings():
+            return standard_settings()(baseline_for(env.scenario).begin(env))
+
     return Player(
-        name,
-        begin=lambda env: baseline_for(env.scenario).begin(env),
+        kind.kind,
+        begin,
         overrides=lambda scenario: baseline_for(scenario).overrides(scenario),
-        fingerprint=lambda scenario: repr(baseline_for(scenario)),
+        made_for=made_for if kind.grid else lambda scenario: "nothing to tune",
+        baseline=baseline_for,
+        is_built_in=is_built_in,
     )
+
+
+def _shipped_tuning(kind: str, scenario: Scenario) -> str:
+    origin = tuned_for(kind, scenario)
+    return f"tuned for {described(origin, scenario)}" if origin else "default settings"
 
 
 def _existing(path: Path) -> Path:
@@ -75,44 +127,65 @@ def _existing(path: Path) -> Path:
     raise ValueError(unknown("policy", str(path), [*Baseline.kinds, PRETRAINED]))
 
 
-def _from_checkpoint(name: str, folder_for: Callable[[Scenario], Path]) -> Player:
+def _from_checkpoint(
+    name: str,
+    folder_for: Callable[[Scenario], Path],
+    overrides: Callable[[Scenario], dict[str, Any]],
+) -> Player:
     # PyG takes seconds to import, which baselines should not wait for.
     from cflenv.policies.checkpoints import load_policy
+    from cflenv.policies.predictors import Predictor
 
+    @standard_settings()
+    def begin(env: BatchedEnv) -> Act:
+        return Predictor(load_policy(folder_for(env.scenario), env.scenario))(env)
+
+    def made_for(scenario: Scenario) -> str:
+        try:
+            origin = _trained_on(folder_for(scenario))
+        except ScenarioError as error:
+            return f"trained for another scenario ({error.__cause__})"
+        return _training(origin, load_scenario(scenario, overrides(scenario)))
+
+    return Player(name, begin, overrides, made_for, is_built_in=True)
+
+
+def _trained_on(checkpoint: Path) -> Scenario | None:
+    from cflenv.policies.checkpoints import SETTINGS_NAME, checkpoint_files
+
+    origin = json.loads(checkpoint_files(checkpoint)[SETTINGS_NAME]).get("origin", {})
+    # An origin is free JSON, so a user's may hold anything.
+    table = origin.get("scenario")
+    if not isinstance(table, dict):
+        return None
+    try:
+        return Scenario.from_dict(table)
+    except ScenarioError as error:
+        raise ScenarioError(
+            f"the scenario of {checkpoint} does not load ({error}); "
+            "load the plugin that it needs, or name the scenario to play"
+        ) from error
+
+
+def _training(origin: Scenario | None, played: Scenario) -> str:
+    return f"trained for {described(origin, played)}" if origin else _NOT_STATED
+
+
+def _from_model(model: Any) -> Player:
+    from cflenv.policies.gnn import GNNPolicy
+    from cflenv.policies.predictors import Predictor
+
+    predictor = Predictor.of(model)
     return Player(
-        name,
-        begin=lambda env: _predictor(load_policy(folder_for(env.scenario), env.scenario), env),
-        fingerprint=lambda scenario: _hash_weights(load_policy(folder_for(scenario), scenario)),
+        type(model).__name__,
+        predictor,
+        made_for=lambda scenario: _training(predictor.origin, scenario),
+        origin=lambda: predictor.origin,
+        is_built_in=type(predictor.model) is GNNPolicy,
     )
-
-
-def _hash_weights(model: Any) -> str:
-    return hashlib.sha256(getattr(model, "policy", model).parameters_to_vector()).hexdigest()
 
 
 def _after_reset(act: Any) -> Act:
     if hasattr(act, "reset"):
         act.reset()
-    return act
-
-
-def _predictor(model: Any, env: BatchedEnv) -> Act:
-    """The deterministic actions of an SB3 model, recurrent or not, per device or per team."""
-    keys = list(model.observation_space)
-    if missing := sorted(set(keys) - set(env.observation_space)):
-        raise ValueError(
-            f"the policy needs the observations {', '.join(missing)}, "
-            f"which observation.kind = {env.scenario.observation.kind!r} does not have"
-        )
-    team = model.action_space.shape[:-1]
-    memory = None
-
-    def act(observations: Arrays) -> np.ndarray:
-        nonlocal memory
-        given = {
-            key: observations[key].reshape(-1, *team, *observations[key].shape[1:]) for key in keys
-        }
-        actions, memory = model.predict(given, state=memory, deterministic=True)
-        return actions.reshape(-1, actions.shape[-1])
-
     return act
