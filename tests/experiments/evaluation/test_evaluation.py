@@ -67,7 +67,8 @@ def test_a_policy_with_state_is_reset_before_each_batch_of_episodes():
 
     policy = Counter()
     result = evaluate_rounds(policy, tiny(), range(25), num_tests=2)
-    assert policy.lengths == [4, 4]
+    num_batches, num_replays = 2, 2
+    assert policy.lengths == [4] * (num_batches + num_replays)
     assert result.episodes["seed"].tolist() == list(range(25))
     assert sorted(set(result.rounds["round"])) == [2, 4]
 
