@@ -6,9 +6,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cflenv.experiments.benchmarking.results import KEYS, Results
-from cflenv.experiments.benchmarking.tables import MEASURES
+from cflenv.experiments.benchmarking.results import Results
 from cflenv.experiments.common.statistics import bootstrap_interval
+from cflenv.experiments.evaluation.summary import KEYS
+from cflenv.experiments.evaluation.tables import MEASURES
 
 _COLORS = (
     *("#111111", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),

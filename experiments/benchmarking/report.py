@@ -13,13 +13,14 @@ from matplotlib.figure import Figure
 
 from cflenv.experiments.benchmarking.charts import NUM_STYLES, charts, style
 from cflenv.experiments.benchmarking.results import Results
-from cflenv.experiments.benchmarking.tables import overview, scenario_table
+from cflenv.experiments.evaluation.marks import MARKS, marked
+from cflenv.experiments.evaluation.tables import overview, scenario_table
 
 
 def html_report(results: Results, about: dict[str, Any]) -> str:
     sections = [
         {
-            "table": scenario_table(cells, results.grid_keys),
+            "table": scenario_table(cells),
             "figures": [
                 _figure(results, group) for group in _groups(cells) if group["num_seeds"].any()
             ],
@@ -33,7 +34,7 @@ def html_report(results: Results, about: dict[str, Any]) -> str:
     template = (files(__package__) / "report.html").read_text("utf-8")
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(template).render(
-        overview=overview(results) if len(sections) > 1 else None,
+        overview=overview(results.summary) if len(sections) > 1 else None,
         sections=sections,
         failures=results.failures.to_dict("records"),
         first=results.summary.iloc[0],
@@ -57,9 +58,9 @@ def _figure(results: Results, cells: pd.DataFrame) -> dict[str, Any]:
     """The legend is HTML, so that a name in any script is shown, and can be searched for."""
     names = cells["policy"] + (", " + cells["variant"] if results.grid_keys else "")
     legend = [
-        {"name": name, "style": style(index)}
-        for index, (name, played) in enumerate(zip(names, cells["num_seeds"], strict=True))
-        if played
+        {"name": marked(name, cell, MARKS), "style": style(index)}
+        for index, (name, cell) in enumerate(zip(names, cells.to_dict("records"), strict=True))
+        if cell["num_seeds"]
     ]
     return {"legend": legend, "svg": _encoded(charts(results, cells))}
 

@@ -1,6 +1,5 @@
 """A benchmark's results as tidy tables."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +8,8 @@ import pandas as pd
 
 from cflenv.experiments.benchmarking.plan import Cell
 from cflenv.experiments.benchmarking.runner import Failure
-from cflenv.experiments.common.statistics import bootstrap_interval, paired_gaps
-
-KEYS = ["scenario", "variant", "policy"]
+from cflenv.experiments.evaluation.summary import summarize
+from cflenv.experiments.evaluation.tables import grid_keys
 
 
 @dataclass(frozen=True)
@@ -25,8 +23,7 @@ class Results:
 
     @property
     def grid_keys(self) -> list[str]:
-        columns = list(self.summary.columns)
-        return columns[2 : columns.index("policy")]
+        return grid_keys(self.summary)
 
     def failure_note(self) -> str:
         lines = [f"{len(self.failures)} of {len(self.summary)} cells failed:"]
@@ -46,53 +43,16 @@ def gather(cells: Sequence[Cell], outcomes: Mapping[str, Any]) -> Results:
             failures.append(cell.labels | vars(failed[0]))
             continue
         for name, found in frames.items():
-            found += [pd.DataFrame(cell.labels | batch[name]) for batch in batches]
+            found.append(pd.concat(pd.DataFrame(cell.labels | batch[name]) for batch in batches))
+        # One batch is checked for all.
+        frames["episodes"][-1]["centralized"] = frames["episodes"][-1]["centralized"].any()
     episodes, rounds = (
         pd.concat(found, ignore_index=True)
         if found
         else pd.DataFrame(columns=[*labels, "seed", "return"])
         for found in frames.values()
     )
-    summary = _summarize(pd.DataFrame([cell.labels for cell in cells]), episodes)
+    summary = summarize(pd.DataFrame([cell.labels for cell in cells]), episodes)
     return Results(
         summary, episodes, rounds, pd.DataFrame(failures, columns=[*labels, "reason", "traceback"])
     )
-
-
-def _summarize(cells: pd.DataFrame, episodes: pd.DataFrame) -> pd.DataFrame:
-    played = dict(list(episodes.groupby(KEYS)))
-    rows = [
-        cell | _means(played.get(tuple(cell[key] for key in KEYS)), list(cells.columns))
-        for cell in cells.to_dict("records")
-    ]
-    summary = pd.DataFrame(rows)
-    for axis, name in {"policy": "gap", "variant": "variant_gap"}.items():
-        if cells[axis].nunique() > 1 and (gaps := _gaps(episodes, axis, cells[axis][0], name)):
-            summary = summary.merge(pd.concat(gaps), "left", KEYS)
-    return summary
-
-
-def _means(episodes: pd.DataFrame | None, labels: list[str]) -> dict[str, Any]:
-    if episodes is None:
-        return {"num_seeds": 0, "return": math.nan, "return_low": math.nan, "return_high": math.nan}
-    means = episodes.drop(columns=[*labels, "seed", "overrides"]).mean(skipna=False)
-    low, high = bootstrap_interval(episodes["return"])
-    returns = {"return": means["return"], "return_low": low, "return_high": high}
-    return {
-        "num_seeds": len(episodes),
-        **returns,
-        **means,
-        "overrides": episodes["overrides"].iloc[0],
-    }
-
-
-def _gaps(episodes: pd.DataFrame, axis: str, first: str, name: str) -> list[pd.DataFrame]:
-    """By how much the return of the first along ``axis`` is above each other's, all else equal."""
-    others = [key for key in KEYS if key != axis]
-    found = []
-    for fixed, played in episodes.groupby(others, sort=False):
-        if (played[axis] == first).any():
-            gaps = paired_gaps(played.assign(policy=played[axis]), first)
-            gaps.columns = [axis, name, f"{name}_low", f"{name}_high"]
-            found.append(gaps.assign(**dict(zip(others, map(str, fixed), strict=True))))
-    return found

@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from cflenv.common.settings import Part
+from cflenv.experiments.common.labels import printable
 from cflenv.scenario import Scenario, ScenarioError, ScenarioLike, load_scenario
 
 Grid = Mapping[str, Iterable[Any]]
@@ -45,15 +46,6 @@ def variants(
         except ScenarioError as error:
             raise ScenarioError(f"with {name}: {error}" if name else str(error)) from None
     return found
-
-
-def printable(name: object) -> str:
-    r"""A name on one line, without the characters that steer a terminal.
-
-    >>> print(printable("é\n\x1b[2J"))
-    é\n\x1b[2J
-    """
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(name))
 
 
 def _axis(key: str, values: Iterable[Any]) -> dict[str, Any]:

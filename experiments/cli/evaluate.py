@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -14,15 +14,22 @@ from cflenv.experiments.cli.options import (
     Out,
     Overwrite,
     Plugins,
-    ScenarioName,
     Sets,
 )
 from cflenv.experiments.common import user_code
 
+if TYPE_CHECKING:
+    from cflenv.scenario import Scenario
+
+OwnScenario = Annotated[
+    str | None,
+    Option("--scenario", help="A preset's name or a TOML file. Unset: a run's own, or small."),
+]
+
 
 def evaluate(
     policies: Annotated[list[str], Option("--policy", help=f"{POLICY_HELP} Repeat to compare.")],
-    scenario: ScenarioName = "small",
+    scenario: OwnScenario = None,
     sets: Sets = None,
     plugins: Plugins = None,
     num_seeds: NumSeeds = 20,
@@ -34,8 +41,7 @@ def evaluate(
     from cflenv.experiments.common.output import claim
     from cflenv.experiments.evaluation.comparison import compare
 
-    settings = options.scenario(scenario, sets, plugins)
-    chosen = {name: user_code.policy(name) for name in policies}
+    chosen, settings = policies_and_scenario(policies, scenario, sets, plugins)
     with claim(out, reuse=overwrite) if out else nullcontext():
         summary = compare(chosen, settings, range(num_seeds), out, terminal.track)
     terminal.show(summary, as_json, note=f"Saved to {out}" if out else None)
@@ -43,7 +49,7 @@ def evaluate(
 
 def render(
     policy: Annotated[str, Option(help=POLICY_HELP)] = "lowest_loss",
-    scenario: ScenarioName = "small",
+    scenario: OwnScenario = None,
     sets: Sets = None,
     plugins: Plugins = None,
     seed: Annotated[int, Option(min=0, help="Of the episode, as in `benchmark`.")] = 0,
@@ -56,14 +62,14 @@ def render(
     from cflenv.experiments.common.output import destination
     from cflenv.experiments.evaluation.animation import animate
 
-    settings, player = options.scenario(scenario, sets, plugins), user_code.policy(policy)
+    chosen, settings = policies_and_scenario([policy], scenario, sets, plugins)
     with (
         destination(out and out.parent, "render") as folder,
         terminal.progress_bar("Drawing") as report,
     ):
         out = out or folder / "episode.gif"
         animate(
-            player,
+            chosen[policy],
             settings,
             out,
             seed=seed,
@@ -73,3 +79,16 @@ def render(
             report=report,
         )
     terminal.say(f"Saved to {out}")
+
+
+def policies_and_scenario(
+    policies: list[str], scenario: str | None, sets: list[str] | None, plugins: list[Path] | None
+) -> tuple[dict[str, Any], "Scenario"]:
+    from cflenv.policies.players import own_scenario
+    from cflenv.scenario import load_scenario
+
+    for plugin in plugins or []:
+        user_code.import_file(plugin)
+    chosen = {name: user_code.policy(name) for name in policies}
+    changes = dict(map(options.assignment, sets or []))
+    return chosen, load_scenario(scenario or own_scenario(chosen), changes)

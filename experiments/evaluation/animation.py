@@ -18,10 +18,11 @@ from cflenv.envs.conversion import Arrays
 from cflenv.envs.drawing import INKS, Canvas
 from cflenv.envs.recording import EpisodeRecorder, Picture
 from cflenv.experiments.common.output import taken
+from cflenv.experiments.evaluation.episodes import chosen_scenario
 from cflenv.experiments.evaluation.rollout import play
 from cflenv.policies.baselines import Act
 from cflenv.policies.players import Player, PolicyLike, as_player
-from cflenv.scenario import Scenario, ScenarioLike, load_scenario
+from cflenv.scenario import Scenario, ScenarioLike
 
 # Every frame stays in memory until the file is written, at about 0.7 MB.
 MAX_FRAMES = 2_000
@@ -31,8 +32,8 @@ _LAST_FRAME_MS = 1500
 
 def animate(
     policy: PolicyLike,
-    scenario: ScenarioLike,
-    out: str | os.PathLike[str],
+    scenario: ScenarioLike | None = None,
+    out: str | os.PathLike[str] = "episode.gif",
     *,
     seed: int = 0,
     every: int = 1,
@@ -40,11 +41,11 @@ def animate(
     overwrite: bool = False,
     report: Callable[[int, int], None] | None = None,
 ) -> None:
-    """Draw the episode that ``seed`` names in :func:`evaluate` and :func:`benchmark`.
+    """Draw the episode that ``seed`` names in :func:`evaluate`.
 
     Args:
         policy: Anything that :func:`evaluate` takes.
-        scenario: A scenario, a preset's name or a path.
+        scenario: A scenario, a preset's name or a path; by default as in :func:`evaluate`.
         out: The file, which ends in ``.gif``.
         seed: Of the episode.
         every: Rounds per frame. The last round is always drawn.
@@ -52,7 +53,7 @@ def animate(
         overwrite: Replace the file if it exists.
         report: Called with the numbers of frames drawn and in all.
     """
-    scenario, out = load_scenario(scenario), Path(out)
+    scenario, out = chosen_scenario(policy, scenario), Path(out)
     if out.suffix.lower() != ".gif":
         raise ValueError(f"the file's name must end in .gif, got {out}")
     if every < 1 or not 0 < fps <= 50:
@@ -86,7 +87,7 @@ def _check_free(out: Path, overwrite: bool) -> None:
 
 
 def pictures(policy: PolicyLike, scenario: Scenario, seed: int, every: int) -> Iterator[Picture]:
-    watched = _Watched(as_player(policy))
+    watched = _Watched(as_player(policy, scenario))
     for round, (_, step) in enumerate(
         play(replace(watched.player, begin=watched.begin), scenario, [seed]), 1
     ):

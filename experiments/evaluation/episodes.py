@@ -9,9 +9,13 @@ import torch
 from torch import Tensor
 
 from cflenv.envs.conversion import team_means, to_arrays
+from cflenv.experiments.common.labels import printable
 from cflenv.experiments.common.seeds import distinct_seeds
+from cflenv.experiments.evaluation.centralization import is_centralized
+from cflenv.experiments.evaluation.marks import ROUND_SHARES, idle_marks, is_privileged
+from cflenv.experiments.evaluation.recording import Recording
 from cflenv.experiments.evaluation.rollout import play
-from cflenv.policies.players import Player, PolicyLike, as_player
+from cflenv.policies.players import Player, PolicyLike, as_player, own_scenario
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
 # Batches of about this many devices are the fastest, and bound the memory.
@@ -27,7 +31,7 @@ class Evaluation:
 
 def evaluate(
     policy: PolicyLike,
-    scenario: ScenarioLike = "small",
+    scenario: ScenarioLike | None = None,
     seeds: Iterable[int] = range(20),
     *,
     evaluation: bool = True,
@@ -37,7 +41,9 @@ def evaluate(
     Args:
         policy: A baseline's name, a checkpoint's path, an SB3 model, or a callable from a dict of
             observations ``[rows, ...]`` to scores ``[rows, k]``, which may have a ``reset()``.
-        scenario: A scenario, a preset's name or a path.
+            After the episodes, it is called again to check that it reads each row alone.
+        scenario: A scenario, a preset's name or a path. By default the one that a checkpoint or a
+            model was trained on, and ``small`` for other policies.
         seeds: They name episodes that training never plays, the same for every policy.
         evaluation: False plays training episodes instead, for tuning.
     """
@@ -46,30 +52,62 @@ def evaluate(
 
 def evaluate_rounds(
     policy: PolicyLike,
-    scenario: ScenarioLike = "small",
+    scenario: ScenarioLike | None = None,
     seeds: Iterable[int] = range(20),
     *,
     num_tests: int = 10,
     evaluation: bool = True,
 ) -> Evaluation:
     """:func:`evaluate`, and learning curves from ``num_tests`` evenly spaced rounds."""
-    player, scenario = as_player(policy), load_scenario(scenario)
+    scenario = chosen_scenario(policy, scenario)
+    player, seeds = as_player(policy, scenario), distinct_seeds(seeds)
+    return measure(player, scenario, seeds, num_tests, evaluation=evaluation)
+
+
+def chosen_scenario(policy: PolicyLike, scenario: ScenarioLike | None) -> Scenario:
+    return own_scenario({"the policy": policy}) if scenario is None else load_scenario(scenario)
+
+
+def measure(
+    player: Player,
+    scenario: Scenario,
+    seeds: Sequence[int],
+    num_tests: int,
+    *,
+    evaluation: bool = True,
+    checked: bool = True,
+) -> Evaluation:
+    """Unless ``checked``, another batch of the same policy has to tell if it is centralized."""
+    recording = Recording(player) if checked and not player.is_built_in else None
+    playing = recording.watched if recording else player
     frames = [
         frame
-        for batch in seed_batches(scenario, distinct_seeds(seeds))
-        for frame in _tested_rounds(player, scenario, batch, num_tests, evaluation)
+        for batch in seed_batches(scenario, seeds)
+        for frame in _tested_rounds(playing, scenario, batch, num_tests, evaluation)
     ]
     rounds = pd.concat(frames, ignore_index=True)
-    rounds.insert(0, "policy", player.name)
+    rounds.insert(0, "policy", printable(player.name))
     episodes = rounds[rounds["round"] == scenario.num_rounds].drop(columns="round")
-    episodes = episodes.assign(overrides=json.dumps(player.overrides(scenario)))
+    baseline = player.baseline(scenario)
+    episodes = episodes.assign(
+        overrides=json.dumps(player.overrides(scenario)),
+        settings=json.dumps(dict(baseline or {}), default=repr),
+        made_for=printable(player.made_for(scenario)),
+        privileged=is_privileged(baseline),
+        centralized=bool(recording and is_centralized(recording)),
+        **idle_marks(episodes, baseline),
+    )
     return Evaluation(episodes.reset_index(drop=True), rounds)
 
 
 def seed_batches(scenario: Scenario, seeds: Sequence[int]) -> list[list[int]]:
     """The seeds that play together. A result's last bits may depend on its batch."""
-    size = max(_DEVICES_PER_BATCH // scenario.network.num_devices, 1)
+    size = batch_size(scenario)
     return [list(seeds[start : start + size]) for start in range(0, len(seeds), size)]
+
+
+def batch_size(scenario: Scenario) -> int:
+    return max(_DEVICES_PER_BATCH // scenario.network.num_devices, 1)
 
 
 def _tested_rounds(
@@ -79,7 +117,8 @@ def _tested_rounds(
     tested = {-(-scenario.num_rounds * test // num_tests) for test in range(1, num_tests + 1)}
     totals: dict[str, Tensor] = {}
     for round, (env, step) in enumerate(play(player, scenario, seeds, evaluation=evaluation), 1):
-        for name, value in {"return": step.rewards, **step.info}.items():
+        shares = {name: step.info[count] > 0 for name, count in ROUND_SHARES.items()}
+        for name, value in {"return": step.rewards, **step.info, **shares}.items():
             totals[name] = totals.get(name, 0) + value.double()
         if round not in tested:
             continue

@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cflenv.experiments.common.statistics import bootstrap_interval
+from cflenv.experiments.evaluation.marks import OF_POLICIES, marked
 
 
 def learning_curve_figure(curve: pd.DataFrame) -> Figure:
@@ -34,7 +35,9 @@ def comparison_figure(
         returns.plot([low, high], [index, index], color=f"C{index}", linewidth=2)
         returns.plot(values.mean(), index, "o", color=f"C{index}")
     over_rounds.set(title="Unseen episodes", xlabel="round", ylabel=f"test {metric}")
-    returns.set_yticks(range(len(names)), names, parse_math=False)
+    firsts = episodes.drop_duplicates("policy").to_dict("records")
+    labels = [marked(each["policy"], each, OF_POLICIES) for each in firsts]
+    returns.set_yticks(range(len(names)), labels, parse_math=False)
     for index, label in enumerate(returns.get_yticklabels()):
         label.set_color(f"C{index}")
     returns.set(title="Return, with 95% intervals", xlabel="return per device")

@@ -20,7 +20,8 @@ def play(
         seeds: One per network.
         evaluation: False plays the episodes that training draws from, for tuning.
     """
-    player, scenario = as_player(policy), load_scenario(scenario)
+    scenario = load_scenario(scenario)
+    player = as_player(policy, scenario)
     scenario = load_scenario(scenario, player.overrides(scenario))
     env = BatchedEnv(scenario, len(seeds), evaluation=evaluation)
     act = player.begin(env)

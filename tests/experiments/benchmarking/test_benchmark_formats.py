@@ -12,8 +12,8 @@ from scenarios import tiny
 
 from cflenv.experiments import benchmark
 from cflenv.experiments.benchmarking.runner import FailedJobsWarning
-from cflenv.experiments.benchmarking.tables import Table, as_latex, as_markdown
-from cflenv.experiments.benchmarking.variants import printable
+from cflenv.experiments.common.labels import printable
+from cflenv.experiments.evaluation.formats import Table, as_latex, as_markdown
 
 NAMES = [
     "<script>alert(1)</script>&amp;",
@@ -51,7 +51,7 @@ def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("names")
     policies = dict.fromkeys(NAMES, "nearest") | {"broken": fails}
     with pytest.warns(FailedJobsWarning):
-        benchmark(policies, {SCENARIO: tiny()}, seeds=range(2), num_tests=2, out=folder)
+        benchmark(policies, {SCENARIO: tiny()}, seeds=range(2), num_tests=2, tune=False, out=folder)
     return folder
 
 
@@ -67,7 +67,9 @@ def test_html_shows_names_and_loads_nothing(out):
 
 def test_text_and_csv_keep_a_row_for_each(out):
     text = (out / "tables.txt").read_text("utf-8")
-    assert len(text.splitlines()) == 3 + len(NAMES) + 1
+    *table, origins = text.splitlines()
+    assert len(table) == 3 + len(NAMES) + 1
+    assert origins.endswith(f": {', '.join(map(printable, NAMES))}.")
     assert "\x1b" not in text
     saved = pd.read_csv(out / "summary.csv")["policy"].tolist()
     assert saved == [NAMES[0], "'=1+1", *map(printable, NAMES[2:]), "broken"]
