@@ -2,24 +2,30 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from cflenv.experiments.benchmarking.fingerprints import code_fingerprint, fingerprint
 from cflenv.experiments.benchmarking.portable import PortablePolicy, PortableScenario, UserFile
-from cflenv.experiments.benchmarking.runner import Job, seed_global_generators
-from cflenv.experiments.benchmarking.variants import Grid, Variant, printable, variants
+from cflenv.experiments.benchmarking.runner import Job
+from cflenv.experiments.benchmarking.variants import Grid, Variant, variants
+from cflenv.experiments.common.labels import labelled
 from cflenv.experiments.common.output import versions
 from cflenv.experiments.evaluation.comparison import BASELINES
-from cflenv.experiments.evaluation.episodes import evaluate_rounds, seed_batches
+from cflenv.experiments.evaluation.episodes import measure, seed_batches
+from cflenv.experiments.evaluation.saving import FORMAT_VERSION
+from cflenv.experiments.evaluation.seeding import seeded_generators
+from cflenv.experiments.tuning.search import adapt
 from cflenv.policies.baselines import Baseline
+from cflenv.policies.differences import differences
 from cflenv.policies.players import PolicyLike, as_player
+from cflenv.policies.shipped import tuned_baseline, tuned_for
 from cflenv.scenario import Scenario, ScenarioLike
 
 SUITE = ("paper", "small", "liars", "stealth", "private", "vehicular", "meta", "city")
-FORMAT_VERSION = 1
 MAX_TESTS = 10_000
+_TUNED_HERE = "tuned for this scenario, by this benchmark"
 
 Policies = Mapping[str, PolicyLike] | Sequence[PolicyLike] | PolicyLike
 Scenarios = Mapping[str, ScenarioLike] | Sequence[ScenarioLike] | ScenarioLike
@@ -30,8 +36,15 @@ class Cell:
     scenario: str
     variant: Variant
     policy: str
-    fingerprints: dict[str, str]
-    jobs: dict[str, Job]  # one per batch of seeds, keyed by all that its result depends on
+    fingerprints: dict[str, str | None]  # None stands for users' code
+    # Jobs are keyed by all that their results depend on.
+    tuning: dict[str, Job]  # at most one; the others then take its result as their argument
+    jobs: dict[str, Callable[..., Any]]  # one per batch of seeds
+
+    @property
+    def is_reusable(self) -> bool:
+        """Users' code may read any file, so no saved result of it is known to be current."""
+        return None not in self.fingerprints.values()
 
     @property
     def labels(self) -> dict[str, str]:
@@ -49,6 +62,7 @@ def plan(
     grid: Grid | None,
     plugins: Sequence[str | os.PathLike[str]],
     baselines: bool,
+    tune: bool,
     num_tests: int,
 ) -> list[Cell]:
     """Every name is checked here, before anything runs."""
@@ -67,33 +81,62 @@ def plan(
     entrants = {
         name: PortablePolicy.of(each) for name, each in _lineup(policies, baselines).items()
     }
-    common = FORMAT_VERSION, versions(), code_fingerprint(), num_tests
+    software = FORMAT_VERSION, versions(), code_fingerprint()
     cells = []
     for scenario_name, variant in settings:
         scenario = PortableScenario.of(variant.scenario, files)
+        batches = seed_batches(variant.scenario, seeds)
         for policy_name, policy in entrants.items():
             marks = {
-                "scenario": scenario.fingerprint,
+                "scenario": None if scenario.has_users_code else scenario.fingerprint,
                 "policy": policy.fingerprint(variant.scenario),
             }
-            jobs: dict[str, Job] = {
-                fingerprint(common, marks, batch): partial(
-                    _play, policy, scenario, batch, num_tests
+            # Without a fingerprint, only its name tells a policy from the others.
+            key = software, scenario.fingerprint, marks["policy"] or [policy_name]
+            tuning: dict[str, Job] = {}
+            if tune and _is_untuned(policy, variant.scenario):
+                tuning[fingerprint(key)] = partial(_tune, policy, scenario)
+            jobs: dict[str, Callable[..., Any]] = {
+                fingerprint(key, list(tuning), batch, num_tests): partial(
+                    _play, policy, scenario, batch, num_tests, batch is batches[-1]
                 )
-                for batch in seed_batches(variant.scenario, seeds)
+                for batch in batches
             }
-            cells.append(Cell(scenario_name, variant, policy_name, marks, jobs))
+            cells.append(Cell(scenario_name, variant, policy_name, marks, tuning, jobs))
     return cells
 
 
+def _is_untuned(policy: PortablePolicy, scenario: Scenario) -> bool:
+    """Whether it is a baseline's name, for which no settings ship that were tuned here."""
+    baseline = policy.baseline(scenario)
+    if not (baseline and baseline.grid and isinstance(policy.policy, str)):
+        return False
+    origin = tuned_for(baseline.kind, scenario)
+    return origin is None or bool(differences(origin, scenario))
+
+
+def _tune(policy: PortablePolicy, scenario: PortableScenario) -> dict[str, Any]:
+    settings = scenario.open()
+    with policy.open() as kind:
+        return adapt(tuned_baseline(kind, settings), settings).table()
+
+
 def _play(
-    policy: PortablePolicy, scenario: PortableScenario, seeds: list[int], num_tests: int
+    policy: PortablePolicy,
+    scenario: PortableScenario,
+    seeds: list[int],
+    num_tests: int,
+    checked: bool,
+    tuned: dict[str, Any] | None = None,
 ) -> dict[str, dict[str, list[Any]]]:
     """The episodes and the rounds, as columns of plain values."""
-    seed_global_generators(seeds[0])
-    settings = scenario.open()
-    with policy.open() as opened:
-        results = evaluate_rounds(opened, settings, seeds, num_tests=num_tests)
+    with seeded_generators(seeds[0]):
+        settings = scenario.open()
+        with policy.open() as opened:
+            player = as_player(opened, settings)
+            if tuned:
+                player = replace(as_player(Baseline.build(tuned)), made_for=lambda _: _TUNED_HERE)
+            results = measure(player, settings, seeds, num_tests, checked=checked)
     return {
         name: table.drop(columns="policy").to_dict("list") for name, table in vars(results).items()
     }
@@ -128,11 +171,7 @@ def _named(
             (name_of(each), each)
             for each in (given if isinstance(given, list | tuple) else [given])
         ]
-    named: dict[str, Any] = {}
-    for name, each in pairs:
-        if (name := printable(name)) in named or not name.strip():
-            raise ValueError(f"each {what} needs a name of its own, which {name!r} is not")
-        named[name] = each
+    named = labelled(what, pairs)
     if not named and not may_be_empty:
         raise ValueError(f"give at least one {what}")
     return named

@@ -11,10 +11,11 @@ from types import ModuleType
 from typing import Any, Self
 
 from cflenv.common.settings import Part
-from cflenv.experiments.benchmarking.fingerprints import fingerprint, is_users, path_fingerprint
+from cflenv.experiments.benchmarking.fingerprints import fingerprint, path_fingerprint
 from cflenv.experiments.common import user_code
 from cflenv.policies.baselines import Baseline
-from cflenv.policies.players import PRETRAINED, Player, PolicyLike, as_player
+from cflenv.policies.players import PRETRAINED, PolicyLike, as_player, is_ours
+from cflenv.policies.shipped import pretrained_folder
 from cflenv.scenario import Scenario
 
 Files = dict[str, bytes]
@@ -45,23 +46,22 @@ class PortableScenario:
     plugins: tuple[UserFile, ...]
     kinds: tuple[type[Part], ...]  # the user's that no plugin defines
     data_files: dict[str, str]  # the fingerprint of each path
-    fingerprint: str
+    fingerprint: str  # of the settings and the files
+    has_users_code: bool
 
     @classmethod
     def of(cls, scenario: Scenario, plugins: Sequence[UserFile]) -> Self:
         table = scenario.to_dict()
-        words = set(_words(table))
-        kinds = [
-            kind
-            for _, part in scenario
-            if isinstance(part, Part)
-            for name, kind in part.kinds.items()
-            if name in words and is_users(kind.__module__)
-        ]
-        paths = sorted(word for word in words if os.path.isabs(word) and os.path.exists(word))
+        kinds = _users_kinds(table | {"name": ""})
+        paths = sorted(
+            {word for word in _words(table) if os.path.isabs(word) and os.path.exists(word)}
+        )
         data_files = {path: path_fingerprint(Path(path)) for path in paths}
-        digest = fingerprint(table, [each.source for each in plugins], kinds, data_files)
-        return cls(table, tuple(plugins), _not_from_files(kinds), data_files, digest)
+        digest = fingerprint(table | {"name": ""}, [each.source for each in plugins], data_files)
+        has_users_code = bool(plugins or kinds)
+        return cls(
+            table, tuple(plugins), _not_from_files(kinds), data_files, digest, has_users_code
+        )
 
     def open(self) -> Scenario:
         for path, expected in self.data_files.items():
@@ -91,46 +91,30 @@ class PortablePolicy:
                 user_code.policy(policy)  # A wrong name is refused here, and not in every job.
                 return cls(name, file=file)
             policy = user_code.policy(policy)
-        as_player(policy)
+        player = as_player(policy)
+        if isinstance(policy, Baseline):
+            return cls(policy, kinds=_not_from_files(_users_kinds(policy.table())))
         if isinstance(policy, str) and policy in Baseline.kinds:
-            return cls(policy, kinds=_not_from_files([Baseline.kinds[policy]]))
+            return cls(policy, kinds=_not_from_files(_users_kinds(policy)))
         if isinstance(policy, str | os.PathLike) and policy != PRETRAINED:
-            from cflenv.policies.checkpoints import checkpoint_files
+            return cls(None, checkpoint=_checkpoint_files(Path(policy)))
+        # An SB3 model would bring its environment and its buffers along, which its player does not.
+        return cls(player if hasattr(policy, "predict") else policy)
 
-            return cls(None, checkpoint=checkpoint_files(Path(policy)))
-        # An SB3 model would bring its environment and its buffers along.
-        return cls(policy.policy if _is_sb3(policy, "BaseAlgorithm") else policy)
+    def baseline(self, scenario: Scenario) -> Baseline | None:
+        is_baseline = self.file is None and isinstance(self.policy, str | Baseline)
+        return as_player(self.policy).baseline(scenario) if is_baseline else None
 
-    def fingerprint(self, scenario: Scenario) -> str:
+    def fingerprint(self, scenario: Scenario) -> str | None:
+        """None for users' code and live models, of which nothing tells whether they changed."""
         if self.checkpoint is not None:
             return fingerprint(self.checkpoint)
-        if self.file:
-            return fingerprint(self.file.source, self.policy, self._from_file(self.file))
-        if _is_sb3(self.policy, "BasePolicy"):
-            # The rest of it, such as its last distribution, changes with every call.
-            settings = [
-                (
-                    type(layer),
-                    {
-                        name: each
-                        for name, each in vars(layer).items()
-                        if name != "training" and isinstance(each, str | int | float)
-                    },
-                )
-                for layer in self.policy.modules()
-            ]
-            return fingerprint(
-                settings, dict(self.policy.state_dict()), str(self.policy.action_space)
-            )
-        if not isinstance(self.policy, str | Player):
-            return fingerprint(self.policy)
-        try:
-            for_scenario = as_player(self.policy).fingerprint(scenario)
-        except (ValueError, OSError):
-            # The jobs will meet the same error, and fail alone.
-            for_scenario = None
-        kind = Baseline.kinds.get(self.policy) if isinstance(self.policy, str) else None
-        return fingerprint(self.policy, kind, for_scenario)
+        if baseline := self.baseline(scenario):
+            settings, is_named = baseline.table(), isinstance(self.policy, str)
+            return None if _users_kinds(settings) else fingerprint(settings, is_named)
+        if self.file is None and isinstance(self.policy, str):
+            return fingerprint(PRETRAINED, _checkpoint_files(pretrained_folder(scenario)))
+        return None
 
     @contextmanager
     def open(self) -> Iterator[PolicyLike]:
@@ -143,18 +127,29 @@ class PortablePolicy:
         elif self.file:
             yield self._from_file(self.file)
         else:
-            # SB3 hands a policy's memory out, so the policy keeps none.
-            yield self.policy if _is_sb3(self.policy, "BasePolicy") else deepcopy(self.policy)
+            yield deepcopy(self.policy)
 
     def _from_file(self, file: UserFile) -> PolicyLike:
         file.run()
         return user_code.policy(f"{file.path}:{self.policy}")
 
 
-def _is_sb3(policy: PolicyLike, base: str) -> bool:
-    """By name, so that other policies need not wait for SB3's import."""
-    bases = {(each.__module__.partition(".")[0], each.__name__) for each in type(policy).__mro__}
-    return ("stable_baselines3", base) in bases
+def _checkpoint_files(path: Path) -> Files:
+    # PyG takes seconds to import, which baselines should not wait for.
+    from cflenv.policies.checkpoints import checkpoint_files
+
+    return checkpoint_files(path)
+
+
+def _users_kinds(settings: Any) -> list[type[Part]]:
+    """Those that any word of the settings may name."""
+    words = set(_words(settings))
+    return [
+        kind
+        for family in Part.__subclasses__()
+        for name, kind in family.kinds.items()
+        if name in words and not is_ours(kind)
+    ]
 
 
 def _not_from_files(kinds: Sequence[type[Part]]) -> tuple[type[Part], ...]:
@@ -172,6 +167,6 @@ def _words(value: Any) -> Iterator[str]:
         yield value
     elif isinstance(value, dict):
         yield from _words([*value, *value.values()])
-    elif isinstance(value, list):
+    elif isinstance(value, list | tuple):
         for item in value:
             yield from _words(item)

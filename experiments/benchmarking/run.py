@@ -6,15 +6,16 @@ import shutil
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cflenv.common.files import write_atomically
 from cflenv.experiments.benchmarking.fingerprints import fingerprint
-from cflenv.experiments.benchmarking.plan import SUITE, Policies, Scenarios, plan
+from cflenv.experiments.benchmarking.plan import SUITE, Cell, Policies, Scenarios, plan
 from cflenv.experiments.benchmarking.results import Results, gather
 from cflenv.experiments.benchmarking.runner import FailedJobsWarning, Failure, Job, Report, Runner
-from cflenv.experiments.benchmarking.saving import describe, save_results
+from cflenv.experiments.benchmarking.saving import OVERWRITING, describe, save_results
 from cflenv.experiments.benchmarking.variants import Grid
 from cflenv.experiments.common.output import claim
 from cflenv.experiments.common.seeds import distinct_seeds
@@ -31,6 +32,7 @@ def benchmark(
     grid: Grid | None = None,
     plugins: Sequence[str | os.PathLike[str]] = (),
     baselines: bool = True,
+    tune: bool = True,
     num_tests: int = 10,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -51,9 +53,12 @@ def benchmark(
         grid: Values per setting. Each scenario is run under every combination.
         plugins: Python files that define kinds.
         baselines: Add all baselines, if ``policies`` has none.
+        tune: Tune the baselines that are given by name, on scenarios that no settings ship for.
         num_tests: Points on each learning curve.
-        out: A folder for the files. The same folder again computes only what is new or changed.
-        overwrite: Compute everything anew, even if ``out`` holds other results.
+        out: A folder for the files. The same folder again computes what is new or changed, and
+            all that involves users' code.
+        overwrite: Compute everything anew, even if ``out`` holds other results. If such a run was
+            left unfinished, it goes on instead.
         workers: Local processes; 1 runs the jobs in this one.
         ray: The address of a Ray cluster, or ``"auto"``.
         report: Called with the numbers of finished and of all jobs, first with what was saved.
@@ -67,37 +72,60 @@ def benchmark(
         grid=grid,
         plugins=plugins,
         baselines=baselines,
+        tune=tune,
         num_tests=num_tests,
     )
-    jobs = {key: job for cell in cells for key, job in cell.jobs.items()}
     store = None if out is None else Path(out, _JOBS)
     with claim(store.parent, reuse=overwrite or store.exists()) if store else nullcontext():
         if store:
-            if overwrite and store.exists():
+            if overwrite and store.exists() and not (store / OVERWRITING).exists():
                 shutil.rmtree(store)
             store.mkdir(exist_ok=True)
-        results = gather(cells, _complete(jobs, store, runner, report))
+            if overwrite:
+                (store / OVERWRITING).touch()
+        results = gather(cells, _complete(cells, store, runner, report))
         if store:
-            about = describe(cells, seeds, num_tests)
+            about = describe(cells, results, seeds, num_tests)
             save_results(results, about, store.parent, overwrite=overwrite)
+            if results.failures.empty:
+                (store / OVERWRITING).unlink(missing_ok=True)
     if not results.failures.empty:
         warnings.warn(results.failure_note(), FailedJobsWarning, stacklevel=2)
     return results
 
 
 def _complete(
-    jobs: dict[str, Job], store: Path | None, runner: Runner, report: Report | None
+    cells: Sequence[Cell], store: Path | None, runner: Runner, report: Report | None
 ) -> dict[str, Any]:
-    saved = {key: _read(store / f"{key}.json") for key in jobs} if store else {}
-    outcomes = {key: result for key, result in saved.items() if result is not None}
+    """Every job's result or failure. All tuning comes first."""
+    paths: dict[str, Path] = {}
+    outcomes: dict[str, Any] = {}
+    for cell in cells:
+        if store and cell.is_reusable:
+            paths |= {key: store / f"{key}.json" for key in cell.tuning | cell.jobs}
+            saved = {key: _read(paths[key]) for key in cell.tuning | cell.jobs}
+            if all(saved[key] for key in cell.tuning):
+                outcomes |= {key: result for key, result in saved.items() if result}
+    num_jobs = len({key for cell in cells for key in cell.tuning | cell.jobs})
     report = report or (lambda num_over, num_jobs: None)
-    report(len(outcomes), len(jobs))
-    with closing(runner({key: job for key, job in jobs.items() if key not in outcomes})) as running:
-        for key, outcome in running:
-            if store and not isinstance(outcome, Failure):
-                _write(outcome, store / f"{key}.json")
-            outcomes[key] = outcome
-            report(len(outcomes), len(jobs))
+    report(len(outcomes), num_jobs)
+
+    def run(jobs: dict[str, Job]) -> None:
+        with closing(runner({key: jobs[key] for key in jobs if key not in outcomes})) as running:
+            for key, outcome in running:
+                if key in paths and not isinstance(outcome, Failure):
+                    _write(outcome, paths[key])
+                outcomes[key] = outcome
+                report(len(outcomes), num_jobs)
+
+    run({key: job for cell in cells for key, job in cell.tuning.items()})
+    playing: dict[str, Job] = {}
+    for cell in cells:
+        tuned = [outcomes[key] for key in cell.tuning]
+        if tuned and isinstance(tuned[0], Failure):
+            outcomes |= dict.fromkeys(cell.jobs, tuned[0])
+        playing |= {key: partial(job, *tuned) for key, job in cell.jobs.items()}
+    run(playing)
     return outcomes
 
 

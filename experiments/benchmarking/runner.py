@@ -1,7 +1,6 @@
 """Running jobs in this process, in local workers or on Ray, to the same results."""
 
 import os
-import random
 import re
 import socket
 import sys
@@ -9,21 +8,21 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import cloudpickle
-import numpy as np
-import torch
 
+from cflenv.common.torch_settings import threads
 from cflenv.experiments.benchmarking.fingerprints import code_fingerprint
-from cflenv.experiments.benchmarking.variants import printable
+from cflenv.experiments.common.labels import printable
 from cflenv.experiments.common.output import versions
+from cflenv.experiments.evaluation.seeding import seeded_generators
 
 Job = Callable[[], Any]
 Report = Callable[[int, int], None]
@@ -83,35 +82,14 @@ class Runner:
             )
 
 
-def seed_global_generators(seed: int) -> None:
-    """For a policy that draws from Python's, NumPy's or torch's own generator."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)  # noqa: NPY002
-    torch.manual_seed(seed % 2**63)
-
-
 def _attempt(job: Job) -> Any:
     try:
+        # The order of torch's sums, and so their last bits, depend on the number of threads.
         # Standard output is kept for the result.
-        with _one_thread_and_own_generators(), redirect_stdout(sys.stderr):
+        with threads(1), seeded_generators(0), redirect_stdout(sys.stderr):
             return job()
     except (Exception, SystemExit) as error:
         return Failure.of(error)
-
-
-@contextmanager
-def _one_thread_and_own_generators() -> Iterator[None]:
-    """The order of torch's sums, and so their last bits, depend on the number of threads."""
-    num_threads, python_state = torch.get_num_threads(), random.getstate()
-    numpy_state = np.random.get_state()  # noqa: NPY002
-    torch.set_num_threads(1)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        torch.set_num_threads(num_threads)
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
 
 
 def _software() -> dict[str, str]:

@@ -16,17 +16,25 @@ import pandas as pd
 
 from cflenv.common.files import write_atomically
 from cflenv.experiments.benchmarking.fingerprints import fingerprint
-from cflenv.experiments.benchmarking.portable import Files, PortableScenario, UserFile
+from cflenv.experiments.benchmarking.portable import (
+    Files,
+    PortablePolicy,
+    PortableScenario,
+    UserFile,
+)
 from cflenv.experiments.benchmarking.runner import FailedJobsWarning, Failure, Job, Report, Runner
-from cflenv.experiments.benchmarking.saving import FAILURES_NAME, save_failures
+from cflenv.experiments.benchmarking.saving import FAILURES_NAME, OVERWRITING, save_failures
 from cflenv.experiments.benchmarking.variants import Grid, Variant, variants
 from cflenv.experiments.common.output import claim, save_table, set_aside, taken
+from cflenv.experiments.common.publishing import publishing
 from cflenv.experiments.common.seeds import distinct_seeds
+from cflenv.policies.baselines import Baseline
+from cflenv.policies.players import PRETRAINED, is_ours
 from cflenv.scenario import ScenarioLike
 
 _TABLE_NAME = "sweep.csv"
 _MARK = ".sweep"
-_BEGUN, _FINISHED = ".begun", ".finished"
+_RECIPE, _FINISHED = ".recipe", ".finished"
 
 
 def sweep(
@@ -64,32 +72,35 @@ def sweep(
     with claim(out, reuse=overwrite or (out / _MARK).exists()):
         (out / _MARK).touch()
         jobs: dict[str, Job] = {}
+        is_repeat = (out / OVERWRITING).exists()
         for name, (_, portable, seed) in runs.items():
             arguments, folder = training | {"seed": seed}, (out / name).resolve()
-            _begin(
-                folder,
-                fingerprint(portable.fingerprint, dict(sorted(arguments.items()))),
-                overwrite,
-            )
-            if _holds(folder / _FINISHED, fingerprint(_read(folder))):
+            _begin(folder, _recipe(portable, arguments), overwrite, is_repeat)
+            # Whether the files that users' code reads are still the same is for train to find.
+            is_known = not (portable.has_users_code or _has_users_teacher(arguments))
+            is_known &= (folder / _RECIPE).exists()
+            if is_known and _holds(folder / _FINISHED, fingerprint(_read(folder))):
                 continue
             if ray is None:
-                jobs[name] = partial(_train, portable, folder, arguments)
+                jobs[name] = partial(_train, portable, folder, arguments, overwrite)
             else:
-                jobs[name] = partial(_train_elsewhere, portable, _read(folder), arguments)
+                jobs[name] = partial(
+                    _train_elsewhere, portable, _read(folder), arguments, overwrite
+                )
+        if overwrite:
+            (out / OVERWRITING).touch()
         failures = _complete(jobs, len(runs), out, runner, report)
         table = pd.DataFrame(
             {"variant": variant.name, **variant.values, "seed": seed, "checkpoint": str(out / name)}
             | ({"error": failures[name].reason} if name in failures else _last_row(out / name))
             for name, (variant, _, seed) in runs.items()
         )
-        lineup = fingerprint(list(runs))
-        if not (overwrite or _holds(out / _MARK, lineup)):
-            set_aside(out, [_TABLE_NAME, FAILURES_NAME])
-        write_atomically(out / _MARK, lineup.encode())
-        save_table(table, out / _TABLE_NAME)
         tracebacks = [each.traceback for each in failures.values()]
-        save_failures(pd.DataFrame({"run": list(failures), "traceback": tracebacks}), out)
+        with publishing(out, overwrite=overwrite, optional=[FAILURES_NAME]) as drafts:
+            save_table(table, drafts / _TABLE_NAME)
+            save_failures(pd.DataFrame({"run": list(failures), "traceback": tracebacks}), drafts)
+        if not failures:
+            (out / OVERWRITING).unlink(missing_ok=True)
     if failures:
         note = f"{len(failures)} of {len(runs)} runs failed"
         warnings.warn(note, FailedJobsWarning, stacklevel=2)
@@ -114,33 +125,67 @@ def _complete(
     return failures
 
 
-def _begin(folder: Path, recipe: str, overwrite: bool) -> None:
-    """Trained weights are dear, so a run of another recipe is never replaced unasked."""
-    mark = folder / _BEGUN
-    if _read(folder) and not _holds(mark, recipe) and not overwrite:
+def _recipe(scenario: PortableScenario, arguments: dict[str, Any]) -> str:
+    teacher = arguments.get("teacher")
+    is_path = teacher and teacher not in (*Baseline.kinds, PRETRAINED) and os.path.exists(teacher)
+    weights = PortablePolicy.of(teacher).checkpoint if is_path else None
+    return fingerprint(scenario.fingerprint, dict(sorted(arguments.items())), weights)
+
+
+def _has_users_teacher(arguments: dict[str, Any]) -> bool:
+    kind = Baseline.kinds.get(arguments.get("teacher", ""))
+    return kind is not None and not is_ours(kind)
+
+
+def _begin(folder: Path, recipe: str, overwrite: bool, is_repeat: bool) -> None:
+    """Trained weights are dear, so a run of another recipe is never replaced unasked.
+
+    A finished run whose files have changed is copied first, since training writes them again.
+    """
+    mark = folder / _RECIPE
+    is_same = _holds(mark, recipe)
+    if _read(folder) and mark.exists() and not is_same and not overwrite:
         raise taken(f"{folder} holds a run with other settings, plugins or data")
-    if overwrite and folder.exists():
+    finished = folder / _FINISHED
+    if mark.exists() and finished.exists() and not _holds(finished, fingerprint(_read(folder))):
+        copy = shutil.copytree(
+            folder, folder.with_name(f"{folder.name}-edited"), dirs_exist_ok=True
+        )
+        set_aside(folder.parent, [copy.name])
+        finished.unlink()
+    if overwrite and folder.exists() and not (is_repeat and is_same):
         shutil.rmtree(folder)
     folder.mkdir(exist_ok=True)
-    write_atomically(mark, recipe.encode())
+    # A run that bears no recipe, as older ones do not, is left for train to accept or refuse.
+    if not _read(folder):
+        write_atomically(mark, recipe.encode())
 
 
 def _holds(mark: Path, text: str) -> bool:
     return mark.exists() and mark.read_bytes() == text.encode()
 
 
-def _train(scenario: PortableScenario, folder: Path, arguments: dict[str, Any]) -> Files:
+def _train(
+    scenario: PortableScenario, folder: Path, arguments: dict[str, Any], overwrite: bool
+) -> Files:
     from cflenv.experiments.training.ppo import train
 
-    train(scenario.open(), folder, **arguments)
+    try:
+        train(scenario.open(), folder, **arguments)
+    except FileExistsError:
+        if not overwrite:
+            raise
+        train(scenario.open(), folder, **arguments, overwrite=True)
     return {}
 
 
-def _train_elsewhere(scenario: PortableScenario, begun: Files, arguments: dict[str, Any]) -> Files:
+def _train_elsewhere(
+    scenario: PortableScenario, begun: Files, arguments: dict[str, Any], overwrite: bool
+) -> Files:
     """A cluster's nodes need not share a disk, so the run's files travel with the job."""
     with TemporaryDirectory() as name:
         _write(begun, Path(name))
-        _train(scenario, Path(name), arguments)
+        _train(scenario, Path(name), arguments, overwrite)
         return _read(Path(name))
 
 

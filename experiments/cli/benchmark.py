@@ -52,6 +52,7 @@ def benchmark(
     grids: Grids = None,
     plugins: Plugins = None,
     baselines: Annotated[bool, Option(help="Add all baselines, if no --policy is one.")] = True,
+    tune: Annotated[bool, Option(help="Tune baselines where no tuned settings ship.")] = True,
     num_seeds: NumSeeds = 50,
     num_tests: Annotated[int, Option("--tests", min=1, help="Points on a learning curve.")] = 10,
     workers: Workers = None,
@@ -62,7 +63,8 @@ def benchmark(
 ) -> None:
     """Compare policies on the suite, in tables and a report. The same --out resumes."""
     from cflenv import experiments
-    from cflenv.experiments.benchmarking.tables import as_text, tables
+    from cflenv.experiments.evaluation.formats import as_text, terminal_width
+    from cflenv.experiments.evaluation.tables import tables
 
     with _running("benchmark", out) as (folder, report):
         results = experiments.benchmark(
@@ -73,6 +75,7 @@ def benchmark(
             grid=_grid(grids or []),
             plugins=plugins or [],
             baselines=baselines,
+            tune=tune,
             num_tests=num_tests,
             out=folder,
             overwrite=overwrite,
@@ -83,7 +86,7 @@ def benchmark(
     if as_json:
         terminal.show(results.summary, as_json)
     else:
-        print("\n".join(map(as_text, tables(results))))
+        print("\n".join(as_text(each, terminal_width()) for each in tables(results.summary)))
     terminal.say(f"The results, the tables and report.html are in {folder}")
     if not results.failures.empty:
         _fail(results.failure_note(), folder)

@@ -1,16 +1,32 @@
 """A coordinate search over a baseline's settings."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache
+import json
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import product
 from typing import Any
 
-from cflenv.experiments.evaluation.episodes import evaluate
-from cflenv.policies.baselines import Baseline
+import numpy as np
+from scipy.stats import t as students_t
+
+from cflenv.envs.batched import BatchedEnv
+from cflenv.envs.conversion import Arrays, team_means
+from cflenv.experiments.evaluation.episodes import batch_size
+from cflenv.experiments.evaluation.rollout import play
+from cflenv.policies.baselines import Act, Baseline
+from cflenv.policies.differences import flat_settings
+from cflenv.policies.players import Player, as_player
 from cflenv.policies.shipped import tuned_baseline
-from cflenv.scenario import ScenarioLike, load_scenario
+from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
 # The presets whose episodes cost the most are tuned on fewer.
 _NUM_SEEDS = {"city": 2, "meta": 6, "paper": 3, "stealth": 6}
+# Together these take about as long as the 50 episodes that a benchmark plays.
+_SEARCH_SEEDS, _TRIAL_SEEDS = range(3), range(3, 13)
+_LEAST_GAIN = 0.003
+_CONFIDENCE = 0.95
+
+Score = Callable[[list[Baseline]], list[float]]
 
 
 def tune(
@@ -20,34 +36,97 @@ def tune(
 
     The return is summed over ``scenarios``.
     """
-    seeds = list(seeds)
-
-    @cache
-    def score(candidate: Baseline) -> float:
-        results = (evaluate(candidate, each, seeds, evaluation=False) for each in scenarios)
-        return sum(float(each["return"].mean()) for each in results)
-
+    score = _scorer(list(map(load_scenario, scenarios)), list(seeds))
     while True:
-        start = baseline
-        for name, values in baseline.grid.items():
-            rivals = [Baseline.build(baseline.table() | {name: value}) for value in values]
-            baseline = max([baseline, *rivals], key=score)
+        start, baseline = baseline, _try_each_setting(baseline, score, least_gain=0)
+        before, after = score([start, baseline])
         # A gain this small is within the noise of the seeds.
-        if score(baseline) - score(start) <= 0.01 * abs(score(start)):
+        if after - before <= 0.01 * abs(before):
             return baseline
 
 
-def tune_preset(name: str, kinds: Iterable[str] = Baseline.kinds) -> dict[str, dict[str, Any]]:
-    """Each baseline's tuned settings, where they differ from its defaults.
+def adapt(start: Baseline, scenario: Scenario) -> Baseline:
+    """One pass of the search on few episodes, whose winner must beat ``start`` on new ones."""
+    found = _try_each_setting(start, _scorer([scenario], _SEARCH_SEEDS), _LEAST_GAIN)
+    if found == start:
+        return start
+    before, after = training_returns([start, found], scenario, _TRIAL_SEEDS)
+    gains = after - before
+    doubt = students_t.ppf(_CONFIDENCE, len(gains) - 1) * gains.std(ddof=1) / len(gains) ** 0.5
+    return found if gains.mean() > doubt else start
 
-    The search starts from the shipped ones.
+
+def tune_preset(name: str, kinds: Iterable[str] = Baseline.kinds) -> dict[str, Any]:
+    """The preset's entry of ``baselines.json``. The search starts from the shipped settings.
+
     ``small`` is also what users vary, so it is tuned with and without a screening rule.
     """
     scenario = load_scenario(name)
     scenarios = [scenario]
     if name == "small":
         scenarios.append(scenario.override({"aggregation.kind": "balance"}))
-    seeds = range(_NUM_SEEDS.get(name, 12))
-    tuned = {kind: tune(tuned_baseline(kind, scenario), scenarios, seeds) for kind in kinds}
-    changes = {kind: each.model_dump(exclude_defaults=True) for kind, each in tuned.items()}
-    return {kind: settings for kind, settings in changes.items() if settings}
+    seeds, defaults = range(_NUM_SEEDS.get(name, 12)), flat_settings(Scenario()).items()
+    starts = (tuned_baseline(kind, scenario) for kind in kinds)
+    return {
+        "tuned_for": [
+            dict(item for item in flat_settings(each).items() if item not in defaults)
+            for each in scenarios
+        ],
+        "settings": {
+            start.kind: tune(start, scenarios, seeds).model_dump(exclude_defaults=True)
+            for start in starts
+            if start.grid
+        },
+    }
+
+
+def training_returns(
+    baselines: Sequence[Baseline], scenario: Scenario, seeds: Sequence[int]
+) -> np.ndarray:
+    """``[baselines, seeds]``. Small batches are slow, so the baselines share large ones."""
+    returns = np.zeros((len(baselines), len(seeds)))
+    alike: dict[str, list[int]] = {}
+    for index, baseline in enumerate(baselines):
+        alike.setdefault(json.dumps(baseline.overrides(scenario)), []).append(index)
+    for indices in alike.values():
+        pairs, size = list(product(indices, range(len(seeds)))), batch_size(scenario)
+        for start in range(0, len(pairs), size):
+            who, which = np.transpose(pairs[start : start + size])
+            drivers = [baselines[index] for index in who]
+            player = Player("rivals", partial(_side_by_side, drivers), drivers[0].overrides)
+            for _, step in play(player, scenario, [seeds[i] for i in which], evaluation=False):
+                returns[who, which] += team_means({"return": step.rewards})["return"].numpy()
+    return returns
+
+
+def _side_by_side(drivers: list[Baseline], env: BatchedEnv) -> Act:
+    """Each network takes the scores of its own baseline."""
+    distinct = [each for index, each in enumerate(drivers) if each not in drivers[:index]]
+    acts = [as_player(each).begin(env) for each in distinct]
+    choice = np.repeat([distinct.index(each) for each in drivers], env.num_agents)
+
+    def act(observations: Arrays) -> np.ndarray:
+        return np.stack([each(observations) for each in acts])[choice, np.arange(len(choice))]
+
+    return act
+
+
+def _scorer(scenarios: Sequence[Scenario], seeds: Sequence[int]) -> Score:
+    known: dict[str, float] = {}
+
+    def score(baselines: list[Baseline]) -> list[float]:
+        new = {repr(each): each for each in baselines if repr(each) not in known}
+        means = [training_returns([*new.values()], each, seeds).mean(1) for each in scenarios]
+        known.update(zip(new, np.nan_to_num(np.sum(means, 0), nan=-np.inf), strict=True))
+        return [known[repr(each)] for each in baselines]
+
+    return score
+
+
+def _try_each_setting(baseline: Baseline, score: Score, least_gain: float) -> Baseline:
+    for name, values in baseline.grid.items():
+        rivals = [Baseline.build(baseline.table() | {name: value}) for value in values]
+        held, *scores = score([baseline, *rivals])
+        if max(scores) > held + least_gain * abs(held):
+            baseline = rivals[np.argmax(scores)]
+    return baseline

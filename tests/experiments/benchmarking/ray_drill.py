@@ -69,7 +69,7 @@ def main(ray_folder):
     Path("mine.py").write_text(POLICY)
     runs = sweep("tiny.toml", "trained-here", seeds=[0], **TRAINING)
     policies = {"mine": "mine.py:act", "trained": runs["checkpoint"][0], "random": "random"}
-    options = {"seeds": range(21), "num_tests": 2}
+    options = {"seeds": range(21), "num_tests": 2, "tune": False}
     expected = benchmark(policies, "tiny.toml", **options)
 
     Path("stall").touch()

@@ -16,7 +16,9 @@ pytestmark = pytest.mark.usefixtures("no_report")
 
 def test_results_are_those_of_evaluate_and_gaps_are_paired():
     grid, seeds = {"attack.kind": ["random", "alie"]}, [5, 1, 9, 2]
-    results = benchmark(["oracle", "nearest"], tiny(), seeds=seeds, grid=grid, num_tests=2)
+    results = benchmark(
+        ["oracle", "nearest"], tiny(), seeds=seeds, grid=grid, num_tests=2, tune=False
+    )
     alone = {
         (attack, policy): evaluate(policy, tiny({"attack.kind": attack}), seeds)["return"]
         for attack in grid["attack.kind"]
@@ -79,7 +81,7 @@ def test_a_plugin_is_compared_in_a_grid(command, here):
     )
     code, out, _ = command(
         "benchmark --scenario tiny.toml --plugin fees.py --set reward.kind=toll --seeds 2 "
-        "--grid reward.fee=1,2.5 --policy nearest --workers 1"
+        "--grid reward.fee=1,2.5 --policy nearest --workers 1 --no-tune"
     )
     assert code == 0
     assert "+6.0 [+6.0, +6.0]" in out
@@ -91,7 +93,7 @@ def test_a_plugin_is_compared_in_a_grid(command, here):
 
 def test_baselines_join_unless_one_is_named():
     def lineup(policies, **options):
-        results = benchmark(policies, tiny({"num_rounds": 1}), seeds=[0], **options)
+        results = benchmark(policies, tiny({"num_rounds": 1}), seeds=[0], tune=False, **options)
         return results.summary["policy"].tolist()
 
     def act(seen):

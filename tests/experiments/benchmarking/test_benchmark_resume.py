@@ -1,10 +1,8 @@
 """What is reused, what is not, and that neither changes a result."""
 
 import functools
-import sys
-import threading
 
-import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -23,7 +21,13 @@ QUICK = {"steps": 1, "num_networks": 1, "ppo_settings": {"n_steps": 4, "batch_si
 
 def num_computed(policies, scenario="tiny.toml", **options):
     reports = []
-    options = {"seeds": [0], "baselines": False, "num_tests": 1, "out": "a"} | options
+    options = {
+        "seeds": [0],
+        "baselines": False,
+        "num_tests": 1,
+        "tune": False,
+        "out": "a",
+    } | options
     results = benchmark(policies, scenario, report=lambda *each: reports.append(each), **options)
     assert results.failures.empty
     return len(reports) - 1
@@ -37,7 +41,7 @@ def test_a_stopped_run_resumes_to_the_same_files(here):
     policies = ["random", "oracle", "nearest"]
     assert num_computed(policies, out="whole") == 3
     with pytest.raises(KeyboardInterrupt):
-        benchmark(policies, "tiny.toml", seeds=[0], num_tests=1, out="a", report=stop)
+        benchmark(policies, "tiny.toml", seeds=[0], num_tests=1, tune=False, out="a", report=stop)
     assert num_computed(policies) == 1
     damaged = next(here.glob("a/.jobs/*.json"))
     damaged.write_bytes(damaged.read_bytes()[:-9])
@@ -48,32 +52,76 @@ def test_a_stopped_run_resumes_to_the_same_files(here):
     assert num_computed(policies, overwrite=True) == 3
 
 
-def test_a_changed_file_is_never_mixed_in(here, monkeypatch):
-    monkeypatch.syspath_prepend(here)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    files = {
-        "mine.py": "import numpy, my_helper\nbias = numpy.loadtxt('bias.txt')\n"
-        "def act(seen): return my_helper.scale(seen['mutual']) - bias + 1\n",
-        "my_helper.py": "def scale(x): return 1 * x\n",
-        "bias.txt": "1\n",
-        "plugin.py": "fee = 1\n",
-        "trace.csv": "id,t,x,y\n"
-        + "".join(f"n{n},{t},1{n},7\n" for n in range(12) for t in (0, 9)),
-    }
-    for name, text in files.items():
-        (here / name).write_text(text)
+def test_built_in_jobs_are_reused_until_a_setting_or_a_file_changes(here):
+    trace = here / "trace.csv"
+    rows = "".join(f"n{n},{t},1{n},7\n" for n in range(12) for t in (0, 9))
+    trace.write_text("id,t,x,y\n" + rows)
     scenario = tiny({"mobility.kind": "trace", "mobility.path": "trace.csv"})
+    run = functools.partial(num_computed, "nearest", scenario)
+    assert [run(), run()] == [1, 0]
+    trace.write_text(trace.read_text().replace(",7", ",8"))
+    assert run() == 1
+    assert run(overrides={"learner.batch_size": 5}) == run(seeds=[1]) == run(num_tests=2) == 1
+    assert run() == run(overrides={"name": "renamed"}) == 0
 
-    def run(**options):
-        sys.modules.pop("my_helper", None)
-        return num_computed(["mine.py:act", "nearest"], scenario, plugins=["plugin.py"], **options)
 
-    assert [run(), run()] == [2, 0]
-    for name, text in files.items():
-        (here / name).write_text(text.replace("1", "21"))
-        assert run() == (2 if name in ("plugin.py", "trace.csv") else 1), name
-    assert run(overrides={"learner.batch_size": 5}) == run(seeds=[1]) == run(num_tests=2) == 2
-    assert run() == 0
+def test_a_file_that_a_policy_opens_as_it_acts_is_never_stale(here):
+    (here / "mine.py").write_text(
+        "import numpy\ndef act(seen): return numpy.loadtxt('sign.txt') * seen['mutual']"
+    )
+    for sign in (1, -1):
+        (here / "sign.txt").write_text(str(sign))
+        assert num_computed(["mine.py:act", "nearest"]) == (2 if sign == 1 else 1)
+        assert (pd.read_csv("a/summary.csv")["links"][0] > 0) == (sign == 1)
+    assert pd.read_csv("a/earlier/summary.csv")["links"][0] > 0
+
+
+def test_a_file_that_a_plugin_opens_is_never_stale(here):
+    (here / "fees.py").write_text(
+        "import cflenv, numpy\n"
+        "class FeeFromFile(cflenv.Reward):\n"
+        "    def __call__(self, costs):\n"
+        "        return {'fee': 0 * costs.power - float(numpy.loadtxt('fee.txt'))}\n"
+    )
+    for fee in (1, 2):
+        (here / "fee.txt").write_text(str(fee))
+        num_computed("nearest", plugins=["fees.py"], overrides={"reward.kind": "fee_from_file"})
+        assert pd.read_csv("a/summary.csv")["return"].item() == -4 * fee
+
+
+def stop_after_one(num_done, num_jobs):
+    if num_done == 1:
+        raise KeyboardInterrupt
+
+
+def test_a_stopped_overwrite_goes_on_when_it_is_repeated():
+    policies = ["random", "oracle", "nearest"]
+    options = {"seeds": [0], "num_tests": 1, "tune": False, "out": "a", "overwrite": True}
+    assert num_computed(policies) == 3
+    with pytest.raises(KeyboardInterrupt):
+        benchmark(policies, "tiny.toml", report=stop_after_one, **options)
+    assert [num_computed(policies, overwrite=True) for _ in range(2)] == [2, 3]
+
+
+def test_a_stopped_overwrite_of_a_sweep_keeps_its_finished_run():
+    run = functools.partial(sweep, "tiny.toml", "a", seeds=[0, 1], overwrite=True, **QUICK)
+    with pytest.raises(KeyboardInterrupt):
+        run(report=stop_after_one)
+    for num_kept in (1, 0):
+        reports = []
+        run(report=lambda *each, reports=reports: reports.append(each))
+        assert reports[0] == (num_kept, 2)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_an_edited_file_is_never_replaced_without_a_copy(here, overwrite):
+    num_computed("nearest")
+    table = here / "a/tables.tex"
+    original = table.read_text()
+    table.write_text(original + "% by hand")
+    num_computed("nearest", overwrite=overwrite)
+    assert table.read_text() == original
+    assert (here / "a/earlier/tables.tex").read_text().endswith("% by hand")
 
 
 def test_an_edit_during_a_run_does_not_reach_it(here):
@@ -86,9 +134,9 @@ def test_an_edit_during_a_run_does_not_reach_it(here):
     assert results.episodes["links"].item() == 0
 
 
-def test_models_and_checkpoints_count_by_their_weights():
+def test_checkpoints_count_by_their_weights_and_live_models_play_again():
     model = train("tiny.toml", "trained", **QUICK)
-    assert [num_computed(["trained", model]) for _ in range(2)] == [2, 0]
+    assert [num_computed(["trained", model]) for _ in range(2)] == [2, 1]
     results = benchmark(["trained", model], "tiny.toml", seeds=[0], baselines=False)
     assert set(results.episodes["return"]) == set(evaluate(model, "tiny.toml", [0])["return"])
     other = train("tiny.toml", "trained", seed=1, overwrite=True, **QUICK)
@@ -106,6 +154,10 @@ def test_a_sweep_is_its_trainings(here):
         table
     )
     assert reports == [(2, 2)]
+    curve = weights.with_name("learning_curve.csv")
+    curve.write_text("by hand")
+    assert sweep("tiny.toml", "a", **options).equals(table)
+    assert [each.read_text() for each in here.glob(f"a/earlier/*/{curve.name}")] == ["by hand"]
     with pytest.raises(FileExistsError, match="other settings"):
         sweep("tiny.toml", "a", overrides={"num_rounds": 3}, **options)
     with pytest.warns(FailedJobsWarning):
@@ -133,50 +185,6 @@ def test_workers_give_the_same_bits_even_if_one_is_killed(here):
     assert not (here / "doomed").exists()
     for name in FILES:
         assert (here / "a" / name).read_bytes() == (here / "here" / name).read_bytes()
-
-
-def _holders(value):
-    class Policy(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.bias = torch.nn.Parameter(torch.full((2,), value))
-
-    class Constant:
-        __slots__ = ("unused",)
-        level = value
-
-        @property
-        def twice(self):
-            return 2 * self.level
-
-    return [
-        lambda seen: value,
-        lambda seen, default=value: default,
-        functools.partial(max, value),
-        functools.lru_cache(lambda: value),
-        torch.no_grad()(lambda: value),
-        {"nested": [np.full(2, value), {value}]},
-        np.random.default_rng(int(value)),
-        Policy(),
-        Policy().state_dict,
-        Constant,
-    ]
-
-
-def test_a_fingerprint_sees_a_value_wherever_a_callable_keeps_it():
-    for one, same, other in zip(_holders(1.0), _holders(1.0), _holders(2.0), strict=True):
-        assert fingerprint(one) == fingerprint(same) != fingerprint(other), one
-    opaque = threading.Lock()
-    with pytest.warns(UserWarning, match="lock"):
-        assert fingerprint(opaque) != fingerprint(opaque)
-
-
-def test_objects_that_hold_each_other_in_sets_do_not_hang_a_fingerprint():
-    nodes = [functools.partial(max) for _ in range(3)]
-    for node in nodes:
-        node.neighbors = set(nodes)
-    with pytest.warns(UserWarning, match="never reused"):
-        fingerprint(nodes)
 
 
 TREES = st.recursive(
