@@ -53,7 +53,7 @@ class Scenario(Settings):
     """Everything that defines an episode but its seed. The defaults are the preset ``small``."""
 
     name: str = "small"
-    """A label, by which ``pretrained`` and the baselines' tuned settings are looked up."""
+    """A label, on which no result depends."""
     num_rounds: Annotated[int, Field(ge=1, le=1_000_000)] = 100
     """Length of an episode."""
     network: Network = Network()

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cflenv.experiments.cli import options, terminal
+from cflenv.experiments.cli import terminal
+from cflenv.experiments.cli.evaluate import OwnScenario, policies_and_scenario
 from cflenv.experiments.cli.options import (
     POLICY_HELP,
     Json,
@@ -14,15 +15,13 @@ from cflenv.experiments.cli.options import (
     Out,
     Overwrite,
     Plugins,
-    ScenarioName,
     Sets,
 )
-from cflenv.experiments.common import user_code
 
 
 def audit(
     policy: Annotated[str, Option(help=POLICY_HELP)],
-    scenario: ScenarioName = "small",
+    scenario: OwnScenario = None,
     sets: Sets = None,
     plugins: Plugins = None,
     num_seeds: NumSeeds = 4,
@@ -43,10 +42,10 @@ def audit(
     from cflenv.experiments.common.output import destination
     from cflenv.experiments.leakage.audit import audit
 
-    settings, player = options.scenario(scenario, sets, plugins), user_code.policy(policy)
+    chosen, settings = policies_and_scenario([policy], scenario, sets, plugins)
     with destination(out, "audit") as folder:
         table = audit(
-            player,
+            chosen[policy],
             settings,
             folder,
             seeds=range(num_seeds),

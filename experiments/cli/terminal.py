@@ -17,18 +17,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Of a comparison's many columns, these fit a terminal; --json and --out have them all.
-_HEADLINES = {
-    "policy": "policy",
-    "return": "return",
-    "gap": "first's lead [95%]",
-    "accuracy": "accuracy",
-    "loss": "loss",
-    "byzantine_links": "Byz. links",
-    "dropped_links": "dropped",
-    "leakage": "leakage",
-}
-
 
 def say(text: str) -> None:
     print(text, file=sys.stderr)
@@ -87,7 +75,21 @@ def show(table: "pd.DataFrame", as_json: bool, note: str | None = None) -> None:
         print(table.to_json(orient="records", double_precision=15))
         return
     if "gap_low" in table:
-        table = _headlines(table)
+        _show_comparison(table)
+    else:
+        _show_grid(table)
+    if note:
+        say(note)
+
+
+def _show_comparison(summary: "pd.DataFrame") -> None:
+    from cflenv.experiments.evaluation.formats import as_text, terminal_width
+    from cflenv.experiments.evaluation.tables import comparison_table
+
+    print(as_text(comparison_table(summary), terminal_width()))
+
+
+def _show_grid(table: "pd.DataFrame") -> None:
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
     for name, column in table.items():
         grid.add_column(
@@ -99,8 +101,6 @@ def show(table: "pd.DataFrame", as_json: bool, note: str | None = None) -> None:
         grid.add_row(*(Text(f" {_cell(value)}") for value in row))
     # A pipe has no width to fit.
     Console(width=None if sys.stdout.isatty() else 10_000).print(grid)
-    if note:
-        say(note)
 
 
 def show_settings(settings: dict[str, Any], as_json: bool) -> None:
@@ -117,14 +117,6 @@ def show_catalog(catalog: dict[str, dict[str, str]], as_json: bool) -> None:
         for name, summary in entries.items():
             grid.add_row(Text(f"  {name}"), Text(summary))
     Console().print(grid)
-
-
-def _headlines(summary: "pd.DataFrame") -> "pd.DataFrame":
-    gaps = zip(summary["gap"], summary["gap_low"], summary["gap_high"], strict=True)
-    leads = ["", *[f"{gap:+.1f} [{low:+.1f}, {high:+.1f}]" for gap, low, high in gaps][1:]]
-    hidden = {"loss" if "accuracy" in summary else "", "gap" if len(summary) == 1 else ""}
-    shown = [name for name in _HEADLINES if name in summary and name not in hidden]
-    return summary.assign(gap=leads)[shown].rename(columns=_HEADLINES)
 
 
 def _cell(value: object) -> str:

@@ -11,19 +11,20 @@ from torch import Tensor
 
 from cflenv.common.tensors import take
 from cflenv.experiments.common.output import claim, save_figure, save_table
+from cflenv.experiments.evaluation.episodes import chosen_scenario
 from cflenv.experiments.leakage.figures import reconstruction_figure
 from cflenv.experiments.leakage.tapping import Pick, attack, tap
 from cflenv.policies.players import PolicyLike
 from cflenv.privacy.dlg import RealAttack, choose_attacks
 from cflenv.privacy.wiretap import Tapped
-from cflenv.scenario import Scenario, ScenarioLike, load_scenario
+from cflenv.scenario import Scenario, ScenarioLike
 
 _MEASURES = ["tau", "psnr_db", "labels"]
 
 
 def audit(
     policy: PolicyLike,
-    scenario: ScenarioLike = "small",
+    scenario: ScenarioLike | None = None,
     out: str | os.PathLike[str] | None = None,
     *,
     seeds: Iterable[int] = range(4),
@@ -42,7 +43,7 @@ def audit(
 
     Args:
         policy: Anything that ``evaluate`` takes.
-        scenario: A scenario, a preset's name or a path.
+        scenario: A scenario, a preset's name or a path; by default as in ``evaluate``.
         out: A folder for ``audit.csv``, ``links.csv`` and ``reconstructions.png``.
         seeds: They name the same episodes as in ``evaluate``.
         num_victims: Pairs of a device and a round per episode, whose links are all attacked.
@@ -52,7 +53,7 @@ def audit(
         informed: False attacks the difference of two messages, as Yang's eq. 13 does.
         overwrite: Write to ``out`` even if it holds results.
     """
-    scenario, seeds = load_scenario(scenario), list(seeds)
+    scenario, seeds = chosen_scenario(policy, scenario), list(seeds)
     if not seeds or len(set(seeds)) < len(seeds) or num_victims < 1:
         raise ValueError(
             f"an audit needs distinct seeds and a victim at least, got {seeds} and {num_victims}"

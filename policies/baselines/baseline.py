@@ -18,7 +18,7 @@ Act = Callable[[Arrays], Any]
 class Baseline(Part):
     """A fixed policy, which may also replace parts of the scenario.
 
-    One that is asked for by name gets the settings from ``grid`` that were tuned for the preset.
+    One that is asked for by name gets the settings from ``grid`` of the nearest preset.
     """
 
     grid: ClassVar[dict[str, tuple[Any, ...]]] = {}

@@ -168,7 +168,7 @@ def test_a_finished_demo_and_an_audit_are_not_replaced_unasked(command, here):
 
 def test_another_benchmark_sets_the_earlier_files_aside(here):
     def run(policy, **options):
-        benchmark(policy, tiny(), seeds=[0], out="a", **options)
+        benchmark(policy, tiny(), seeds=[0], tune=False, out="a", **options)
         return {path.name: path.read_bytes() for path in (here / "a").glob("[!.]*.*")}
 
     first = run("nearest")
@@ -187,10 +187,10 @@ def test_another_benchmark_sets_the_earlier_files_aside(here):
     "edit", [lambda text: text.replace("[-", "["), lambda text: "[]", lambda text: "{}"]
 )
 def test_an_edited_or_foreign_job_file_is_computed_again(here, edit):
-    before = benchmark("nearest", tiny(), seeds=[0], out="a").rounds
+    before = benchmark("nearest", tiny(), seeds=[0], tune=False, out="a").rounds
     (job,) = here.glob("a/.jobs/*.json")
     job.write_text(edit(job.read_text()))
-    assert benchmark("nearest", tiny(), seeds=[0], out="a").rounds.equals(before)
+    assert benchmark("nearest", tiny(), seeds=[0], tune=False, out="a").rounds.equals(before)
 
 
 def test_a_sweep_mends_a_cut_file_and_keeps_its_earlier_table(here):
@@ -199,8 +199,9 @@ def test_a_sweep_mends_a_cut_file_and_keeps_its_earlier_table(here):
     curve = here / "a/seed-0/learning_curve.csv"
     curve.write_bytes(curve.read_bytes()[:-30])
     assert sweep(tiny(), "a", seeds=[0], **quick).equals(table)
+    assert (here / "a/earlier/seed-0-edited/learning_curve.csv").exists()
     sweep(tiny(), "a", seeds=[1], **quick)
-    assert pd.read_csv("a/earlier/sweep.csv")["seed"].tolist() == [0]
+    assert pd.read_csv("a/earlier-2/sweep.csv")["seed"].tolist() == [0]
 
 
 @pytest.mark.parametrize(
