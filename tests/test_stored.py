@@ -13,6 +13,7 @@ from cflenv.experiments import benchmark, evaluate, sweep, train
 from cflenv.experiments.evaluation.rollout import play
 from cflenv.policies import load_policy
 from cflenv.policies.baselines.simple import Nearest
+from cflenv.policies.differences import differences
 from cflenv.scenario import presets
 
 STORED = Path(__file__).parent / "stored"
@@ -38,6 +39,17 @@ def test_a_checkpoint_of_the_plain_gcn_layers_gives_its_stored_result():
 def test_what_an_sb3_zip_file_names_is_still_there():
     for name in ("cflenv.policies.gnn:GNNPolicy", "cflenv.experiments.teamwork:TeamBuffer"):
         assert pkgutil.resolve_name(name).__module__ == name.partition(":")[0]
+
+
+def test_a_version_1_file_of_a_preset_is_still_that_preset():
+    """It spells out the bandwidth, which the preset leaves to follow the model."""
+    for name, bandwidth_hz in {"private": 83_550, "meta": 41_775}.items():
+        preset = cflenv.load_scenario(name)
+        table = preset.to_dict() | {"radio": {"bandwidth_hz": bandwidth_hz}}
+        assert differences(cflenv.Scenario.from_dict(table), preset) == {}
+    assert differences(preset.override({"radio.bandwidth_hz": 83_550}), preset) == {
+        "radio.bandwidth_hz": 83_550
+    }
 
 
 def test_a_version_1_run_resumes(tmp_path):

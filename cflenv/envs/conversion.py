@@ -32,12 +32,12 @@ def device_infos(info: dict[str, Tensor]) -> list[dict[str, Any]]:
     return [dict(zip(info, row, strict=True)) for row in rows]
 
 
-def honest_rewards(step: Step) -> Tensor:
-    """The rewards in the form of ``info``: a compromised agent has the mean of the honest ones."""
+def counted(values: Tensor, step: Step) -> Tensor:
+    """Each agent's value as ``info`` would hold it: a compromised one's is the honest mean."""
     if (honest := step.info.get("honest")) is None:
-        return step.rewards
-    mean = (step.rewards * honest).sum(-1, keepdim=True) / honest.sum(-1, keepdim=True)
-    return torch.where(honest > 0, step.rewards, mean)
+        return values
+    mean = (values * honest).sum(-1, keepdim=True) / honest.sum(-1, keepdim=True)
+    return torch.where(honest > 0, values, mean)
 
 
 def team_means(info: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ import torch
 from cflenv.action import as_scores
 from cflenv.envs.conversion import (
     Arrays,
-    honest_rewards,
+    counted,
     one_row,
     team_means,
     team_spaces,
@@ -61,7 +61,13 @@ class CFLEnv(gymnasium.Env[Arrays, Any]):
         step = self.batched.step(as_scores(action, self.action_space.shape)[None])
         info = {key: float(value[0]) for key, value in team_means(step.info).items()}
         observation = one_row(to_arrays(step.observations), 0)
-        return observation, float(honest_rewards(step).mean()), False, bool(step.truncated), info
+        return (
+            observation,
+            float(counted(step.rewards, step).mean()),
+            False,
+            bool(step.truncated),
+            info,
+        )
 
     def render(self) -> Any:
         return self.batched.render_first()

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 from cflenv.action import as_scores
 from cflenv.common.tensors import map_tree
 from cflenv.envs.batched import Seeds
-from cflenv.envs.conversion import honest_rewards, team_means, team_spaces
+from cflenv.envs.conversion import counted, team_means, team_spaces
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
 from cflenv.scenario import ScenarioLike
 
@@ -59,7 +59,7 @@ class CFLVectorEnv(VectorEnv[dict[str, Any], Any, Any]):
         step = self.batched.step(actions)
         means = team_means(step.info)
         info = means | {f"_{key}": ~never for key in means}
-        rewards = honest_rewards(step).mean(-1).double()
+        rewards = counted(step.rewards, step).mean(-1).double()
         return self._handed_out((step.observations, rewards, never, step.truncated, info))
 
     def _handed_out(self, tensors: Any) -> Any:

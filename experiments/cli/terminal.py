@@ -13,22 +13,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from cflenv.experiments.common.labels import printable
+
 if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
-
-# Of a comparison's many columns, these fit a terminal; --json and --out have them all.
-_HEADLINES = {
-    "policy": "policy",
-    "return": "return",
-    "gap": "first's lead [95%]",
-    "accuracy": "accuracy",
-    "loss": "loss",
-    "byzantine_links": "Byz. links",
-    "dropped_links": "dropped",
-    "leakage": "leakage",
-}
 
 
 def escape_what_cannot_be_encoded() -> None:
@@ -39,12 +29,7 @@ def escape_what_cannot_be_encoded() -> None:
 
 
 def say(text: str) -> None:
-    print("\n".join(map(_inert, text.split("\n"))), file=sys.stderr)
-
-
-def _inert(text: str) -> str:
-    """Names come from files, and a control character in one would command the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
 
 
 def one_line(error: BaseException) -> str:
@@ -53,9 +38,9 @@ def one_line(error: BaseException) -> str:
     from cflenv.common.settings import explain
 
     if isinstance(error, ValidationError):
-        return _inert(explain(error))
+        return printable(explain(error))
     if isinstance(error, OSError) and error.filename:
-        return _inert(f"{error.filename}: {error.strerror}")
+        return printable(f"{error.filename}: {error.strerror}")
     # A MemoryError may have no text.
     return " ".join(str(error).split("\n")) or type(error).__name__
 
@@ -100,11 +85,25 @@ def show(table: "pd.DataFrame", as_json: bool, note: str | None = None) -> None:
         print(table.to_json(orient="records", double_precision=15))
         return
     if "gap_low" in table:
-        table = _headlines(table)
+        _show_comparison(table)
+    else:
+        _show_grid(table)
+    if note:
+        say(note)
+
+
+def _show_comparison(summary: "pd.DataFrame") -> None:
+    from cflenv.experiments.evaluation.formats import as_text, terminal_width
+    from cflenv.experiments.evaluation.tables import comparison_table
+
+    print(as_text(comparison_table(summary), terminal_width()))
+
+
+def _show_grid(table: "pd.DataFrame") -> None:
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
     for name, column in table.items():
         grid.add_column(
-            Text(_inert(f" {name}")),
+            Text(printable(f" {name}")),
             justify="left" if column.dtype.kind == "O" else "right",
             overflow="fold",
         )
@@ -112,8 +111,6 @@ def show(table: "pd.DataFrame", as_json: bool, note: str | None = None) -> None:
         grid.add_row(*(Text(f" {_cell(value)}") for value in row))
     # A pipe has no width to fit.
     Console(width=None if sys.stdout.isatty() else 10_000).print(grid)
-    if note:
-        say(note)
 
 
 def show_settings(settings: dict[str, Any], as_json: bool) -> None:
@@ -130,21 +127,13 @@ def show_catalog(catalog: dict[str, dict[str, str]], as_json: bool) -> None:
     for heading, entries in catalog.items():
         grid.add_row(Text(heading, style="bold"))
         for name, summary in entries.items():
-            grid.add_row(Text(_inert(f"  {name}")), Text(_inert(summary)))
+            grid.add_row(Text(printable(f"  {name}")), Text(printable(summary)))
     Console().print(grid)
-
-
-def _headlines(summary: "pd.DataFrame") -> "pd.DataFrame":
-    gaps = zip(summary["gap"], summary["gap_low"], summary["gap_high"], strict=True)
-    leads = ["", *[f"{gap:+.1f} [{low:+.1f}, {high:+.1f}]" for gap, low, high in gaps][1:]]
-    hidden = {"loss" if "accuracy" in summary else "", "gap" if len(summary) == 1 else ""}
-    shown = [name for name in _HEADLINES if name in summary and name not in hidden]
-    return summary.assign(gap=leads)[shown].rename(columns=_HEADLINES)
 
 
 def _cell(value: object) -> str:
     if not isinstance(value, float):
-        return _inert(str(value))
+        return printable(str(value))
     if 0 < abs(value) < 0.01:
         return f"{value:.2e}"
     if abs(value) < 10:

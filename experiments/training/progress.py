@@ -16,6 +16,7 @@ from cflenv.common.files import check_format_version, write_atomically
 from cflenv.experiments.common.output import taken
 from cflenv.experiments.training.provenance import Provenance
 from cflenv.policies.checkpoints import CheckpointError
+from cflenv.policies.differences import differences
 from cflenv.scenario import Scenario, ScenarioError
 
 PROGRESS_NAME = "progress.safetensors"
@@ -64,7 +65,8 @@ class Progress:
             # A scenario saved before a setting existed gains that setting's default. One whose
             # kinds are no longer known is compared as it stands.
             with suppress(ScenarioError):
-                saved["scenario"] = Scenario.from_dict(saved["scenario"]).to_dict()
+                then, now = (Scenario.from_dict(each["scenario"]) for each in (saved, recipe))
+                saved["scenario"] = (then if differences(then, now) else now).to_dict()
             before = Provenance.from_dict(notes["provenance"]) if notes.get("provenance") else None
         except (
             SafetensorError,
