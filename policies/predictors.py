@@ -13,7 +13,7 @@ from cflenv.common.torch_settings import standard_settings
 from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import Arrays
 from cflenv.policies.baselines import Act
-from cflenv.policies.budget import factors_for_payload
+from cflenv.policies.budget import cost_factors_in
 from cflenv.policies.differences import differences
 from cflenv.policies.gnn import GNNPolicy
 from cflenv.policies.sb3_wrappers import Stage, observation_stages
@@ -93,7 +93,7 @@ class Predictor:
                 model.observation_space = spaces.Dict([(key, offered[key]) for key in keys])
                 model.action_space = env.action_space
             if model.cost_factors:
-                model.cost_factors = factors_for_payload(env.scenario, env.simulation.payload_bits)
+                model.cost_factors = cost_factors_in(env.simulation)
         return model
 
 

@@ -25,8 +25,12 @@ def publishing(out: Path, *, overwrite: bool, optional: Iterable[str] = ()) -> I
     drafts.mkdir()
     try:
         yield drafts
-        new = {file.name: file_digest(file) for file in sorted(drafts.iterdir())}
-        old = {name: file_digest(out / name) for name in [*new, *optional] if (out / name).exists()}
+        new = {file.name: str(file_digest(file)) for file in sorted(drafts.iterdir())}
+        old = {
+            name: str(file_digest(out / name))
+            for name in [*new, *optional]
+            if (out / name).exists()
+        }
         record = out / _WRITTEN
         given_up = record.read_text(errors="replace") if overwrite and record.exists() else ""
         if any(digest != new.get(name) and digest not in given_up for name, digest in old.items()):
