@@ -9,10 +9,12 @@ from torch import Tensor
 from cflenv.common.losses import MAX_LOSS, capped
 from cflenv.common.randomness import Random
 from cflenv.common.types import Update
+from cflenv.privacy.normals import long_tailed_normal
 from cflenv.privacy.setup import Setup
 
 # Little noise is best accounted for at orders just above 1.
 _RENYI_ORDERS = [1 + 10 ** (power / 20) for power in range(-160, 121)]
+_STEPS_PER_DEVIATION = 2**20
 
 
 @dataclass(frozen=True)
@@ -26,22 +28,39 @@ def release(
     setup: Setup, update: Update, clip_norm: float, multiplier: float, random: Random
 ) -> Released:
     """The device goes on from the released message, so later rounds hold nothing more of it."""
-    change = (update.message - update.start).nan_to_num(0, 0, 0)
-    length = torch.linalg.vector_norm(change, dim=-1, keepdim=True)
-    clipped = update.start + change * (clip_norm / length).clamp(max=1)
-    draws = random.normal("privacy noise", change.shape[1], change.shape[2] + 1)
-    message = clipped.add(draws[..., 1:], alpha=multiplier * clip_norm).maximum(setup.least_message)
-    # Two losses differ by at most the bound, and two updates by twice theirs: half the noise.
-    loss = capped(update.loss).add(draws[..., 0], alpha=multiplier * MAX_LOSS / 2).clamp(min=0)
-    return Released(update.start, update.batch, message, loss, message - clipped)
+    change = (update.message - update.start).nan_to_num(0, 0, 0).double()
+    change *= (clip_norm / torch.linalg.vector_norm(change, dim=-1, keepdim=True)).clamp(max=1)
+    noisy, loss = change, capped(update.loss)
+    if multiplier:
+        # The update after the last round is never sent, but attackers read it, so it holds no data.
+        change *= (random.round < setup.num_rounds)[:, None, None]
+        draws = long_tailed_normal(random, "privacy noise", change.shape[1], change.shape[2] + 1)
+        noisy = _noised(change, draws[..., 1:], multiplier * clip_norm)
+        # Two losses differ by at most the bound, and two updates by twice theirs: half the noise.
+        loss = _noised(loss.double(), draws[..., 0], multiplier * MAX_LOSS / 2).to(loss.dtype)
+    start = update.start
+    message = (start + noisy.to(start.dtype)).maximum(setup.least_message)
+    clipped = start + change.to(start.dtype)
+    return Released(start, update.batch, message, loss.clamp(min=0), message - clipped)
+
+
+def _noised(values: Tensor, draws: Tensor, deviation: float) -> Tensor:
+    """The sums lie on one grid whatever the values, whose low bits would otherwise show in them."""
+    step = deviation / _STEPS_PER_DEVIATION
+    return (values / step).add_(draws, alpha=_STEPS_PER_DEVIATION).round_().mul_(step)
 
 
 def epsilon(multiplier: float, num_rounds: int, delta: float) -> float:
     """The ε at ``delta`` of an episode's messages and reported losses, against any receiver.
 
     It holds for any change to the device's data, from one sample to all, and so takes no credit
-    for sampling. Each round is two Gaussian mechanisms, whose noise is ``multiplier / 2`` of their
+    for sampling. A device releases a message and a loss in each round, and one more loss in the
+    last observation. Each is a Gaussian mechanism whose noise is ``multiplier / 2`` of its
     sensitivity.
+
+    This is the ε of exact Gaussian noise. Ours ends at 16 deviations, which adds at most
+    ``exp(−(16 − 2 / multiplier)² / 2)`` to δ per pair of released values: 1.3e-14 at a multiplier
+    of 0.25. Below that, where ε is above 150, the figure belongs to the exact mechanism alone.
     """
     if not 0 < delta < 1:
         raise ValueError(f"delta must lie between 0 and 1, got {delta}")
@@ -51,6 +70,6 @@ def epsilon(multiplier: float, num_rounds: int, delta: float) -> float:
     from opacus.accountants.analysis import rdp
 
     spent = rdp.compute_rdp(
-        q=1.0, noise_multiplier=multiplier / 2, steps=2 * num_rounds, orders=_RENYI_ORDERS
+        q=1.0, noise_multiplier=multiplier / 2, steps=2 * num_rounds + 1, orders=_RENYI_ORDERS
     )
     return max(float(rdp.get_privacy_spent(orders=_RENYI_ORDERS, rdp=spent, delta=delta)[0]), 0)

@@ -41,6 +41,7 @@ class NamedCodec(Codec, Protocol):
 class Setup:
     """The protocol, which is public."""
 
+    num_rounds: int
     num_honest: int
     num_curious: int
     num_devices: int

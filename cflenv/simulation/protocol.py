@@ -7,7 +7,7 @@ import torch
 
 from cflenv.privacy import noise
 from cflenv.privacy.setup import FirstLayer, ImageStatistics, Setup
-from cflenv.scenario import ScenarioLike, load_scenario
+from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 from cflenv.simulation.devices import Devices
 
 
@@ -24,6 +24,7 @@ def public_protocol(devices: Devices, num_slots: int) -> Setup:
         if rate is not None:
             first_layer = replace(first_layer, precisions=layers[0] + len(weights), rate=rate)
     return Setup(
+        num_rounds=devices.scenario.num_rounds,
         num_honest=devices.num_honest,
         num_curious=network.curious_rows,
         num_devices=network.num_devices,
@@ -45,12 +46,18 @@ def public_protocol(devices: Devices, num_slots: int) -> Setup:
 def epsilon(scenario: ScenarioLike, delta: float = 1e-5) -> float:
     """The ε at ``delta`` of all that an honest device sends in an episode.
 
-    It is infinite without noise, and under a rule that judges messages on the device's own data,
-    whose choices then show in the next message with no noise to cover them.
+    It is infinite without noise, and where the device's data reaches others around the noise.
 
     >>> epsilon("small")
     inf
     """
     scenario = load_scenario(scenario)
     spent = noise.epsilon(scenario.privacy.noise_multiplier, scenario.num_rounds, delta)
-    return math.inf if scenario.aggregation.reads_data else spent
+    return math.inf if _bypasses_noise(scenario) else spent
+
+
+def _bypasses_noise(scenario: Scenario) -> bool:
+    """A rule's choices show in the device's next message, and a policy's in its links."""
+    observed = scenario.observation.space(scenario.network.num_neighbors)
+    observes_data = scenario.reward.loss_on == "local" and "own_loss" in observed
+    return observes_data or scenario.aggregation.reads_data
