@@ -1,49 +1,20 @@
 """The fast leakage score."""
 
-import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from cflenv.common.randomness import Random
+from cflenv.privacy.law import LAWS
 from cflenv.privacy.score import Evidence, Privacy
 from cflenv.privacy.setup import Setup
 from cflenv.privacy.tracking import Beliefs, Tracker
 
-# The range of the calibration. Past these two, leakage only falls, so the nearest value is used.
-MIN_UNITS = 8
-MAX_SAMPLES = 128
-# Past these it may rise.
+# The range of the calibration. Past it leakage may rise.
 MAX_UNITS = 64
 MAX_PIXELS = 784
 MEAN_BRIGHTNESS = (0.10, 0.16)
-
-
-class Law(NamedTuple):
-    """``leakage / (1 − leakage) = exp(level) · clarity^sharpness / samples^exponent``.
-
-    The exponent is ``crowding − relief · ln(units / 16)``: a wider layer tells more samples apart.
-    """
-
-    level: float
-    sharpness: float
-    crowding: float
-    relief: float
-
-    def __call__(self, clarity: Tensor, num_samples: Tensor, num_units: int) -> Tensor:
-        exponent = self.crowding - self.relief * math.log(max(num_units, MIN_UNITS) / 16)
-        log_odds = torch.xlogy(self.sharpness, clarity).add_(self.level)
-        return log_odds.sub_(num_samples.clamp(1, MAX_SAMPLES).log_(), alpha=exponent).sigmoid_()
-
-
-# By learner, as `cflenv.experiments.leakage.calibration.calibrate` finds them.
-LAWS = {
-    "bayes": Law(4.8, 4.86, 1.64, 0.42),
-    "meta": Law(0.62, 1.76, 0.7, 0.09),
-    "sgd": Law(2.98, 3.33, 1.47, 0.23),
-}
 
 
 @dataclass(frozen=True)
@@ -98,11 +69,12 @@ class Estimate(Privacy):
         assert setup.first_layer is not None
         views, known = Tracker(setup, setup.sketch, self.collusion)(known, evidence)
         law, scores = LAWS[setup.learner.kind], []
+        round, num_units = evidence.random.round[:, None, None], setup.first_layer.max_units
         for view, inbox in zip(views, inboxes, strict=True):
             # Beliefs follow senders' present models, so a late message is given the worst case.
             clarity = view.clarity().masked_fill_(inbox.age.bool(), 1)
             num_samples = view.num_rounds[..., 0] * setup.samples_per_round
-            leakage = law(clarity, num_samples, setup.first_layer.max_units).mul_(inbox.valid)
+            leakage = law(clarity, num_samples, round, num_units).mul_(inbox.valid)
             scores.append(Score(leakage, clarity, num_samples))
         return scores, known
 

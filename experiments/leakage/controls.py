@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from cflenv.experiments.leakage.calibration import learner
 from cflenv.experiments.leakage.tapping import Tap, attack, some_links, tap
+from cflenv.experiments.leakage.trials import learner
 from cflenv.policies.baselines.trust import Oracle
 from cflenv.privacy.dlg import choose_attacks, mount
 from cflenv.privacy.inversion import first_guesses

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cflenv.experiments.evaluation.figures import tidy
+from cflenv.experiments.leakage.calibration import MAX_SHORTFALL, PHASES, cells
 from cflenv.experiments.leakage.tapping import Tap
 from cflenv.privacy.inversion import Inversion, Reconstruction
 from cflenv.privacy.quality import align
@@ -58,18 +59,37 @@ def _draw_grid(axes: Axes, images: torch.Tensor, row_names: Sequence[object]) ->
 
 
 def agreement_figure(links: pd.DataFrame) -> Figure:
-    figure = Figure(figsize=(10, 3.6), layout="constrained")
-    by_size = links.groupby("batch_size")
-    panels = figure.subplots(1, len(by_size), sharey=True, squeeze=False)[0]
-    for axes, (size, rows) in zip(panels, by_size, strict=True):
-        axes.plot([0, 1], [0, 1], color="gray", linewidth=0.8)
-        for kind, points in rows.groupby("learner"):
-            axes.scatter(points["estimate"], points["strongest"], s=10, alpha=0.6, label=kind)
-        axes.set(title=f"Batch of {size}", xlabel="fast score")
-        tidy(axes)
-    panels[0].set_ylabel("strongest real attack")
-    panels[-1].legend(frameon=False, loc="upper left")
+    """For each learner, its links above, and below the score's bias in each cell."""
+    figure = Figure(figsize=(10, 6.4), layout="constrained")
+    by_learner = links.groupby("learner")
+    columns = figure.subplots(2, len(by_learner), sharey="row", squeeze=False).T
+    for (above, below), (kind, rows) in zip(columns, by_learner, strict=True):
+        above.plot([0, 1], [0, 1], color="gray", linewidth=0.8)
+        above.scatter(rows["estimate"], rows["strongest"], s=6, alpha=0.3, color="0.2", lw=0)
+        above.set(title=kind, xlabel="fast score")
+        _draw_bias(below, cells(rows))
+        tidy(above)
+    columns[0][0].set_ylabel("strongest real attack")
+    columns[0][1].set_ylabel("score − real, ± 1 standard error")
+    figure.legend(
+        *columns[0][1].get_legend_handles_labels(),
+        frameon=False,
+        loc="outside lower center",
+        ncols=len(PHASES),
+    )
     return figure
+
+
+def _draw_bias(axes: Axes, table: pd.DataFrame) -> None:
+    sizes = sorted(table["batch_size"].unique())
+    axes.axhline(0, color="gray", linewidth=0.8)
+    axes.axhline(-MAX_SHORTFALL, color="gray", linewidth=0.8, linestyle="--")
+    for index, (phase, rows) in enumerate(table.groupby("phase", observed=True)):
+        place = rows["batch_size"].map(sizes.index) + 0.13 * (index - (len(PHASES) - 1) / 2)
+        axes.errorbar(place, rows["bias"], rows["bias_error"], fmt="o", ms=3, lw=0.8, label=phase)
+    axes.set_xticks(range(len(sizes)), map(str, sizes))
+    axes.set_xlabel("batch size")
+    tidy(axes)
 
 
 def defense_figure(defenses: pd.DataFrame) -> Figure:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import pandas as pd
 import torch
@@ -50,13 +51,15 @@ def tap(
     *,
     informed: bool = True,
     evaluation: bool = True,
+    num_rounds: int | None = None,
 ) -> Tap:
-    """Play an episode per seed, and keep the links that ``pick`` chooses."""
+    """Play an episode per seed, or its first ``num_rounds``, and keep what ``pick`` chooses."""
     privacy = load_scenario(scenario).privacy
     scenario = load_scenario(scenario, {"privacy.kind": "none"})
     collusion, taps = privacy.collusion, []
     estimate = privacy if isinstance(privacy, Estimate) else Estimate(collusion=collusion)
-    for round, (env, _) in enumerate(play(policy, scenario, seeds, evaluation=evaluation)):
+    steps = islice(play(policy, scenario, seeds, evaluation=evaluation), num_rounds)
+    for round, (env, _) in enumerate(steps):
         setup, evidence = env.simulation.protocol, env.evidence
         assert evidence is not None
         if not round:

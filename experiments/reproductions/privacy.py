@@ -9,7 +9,7 @@ import pandas as pd
 
 from cflenv.experiments.common.output import save_figure, save_table
 from cflenv.experiments.evaluation.episodes import evaluate
-from cflenv.experiments.leakage import calibration, controls
+from cflenv.experiments.leakage import calibration, controls, trials
 from cflenv.experiments.leakage.audit import audit
 from cflenv.experiments.leakage.figures import agreement_figure, defense_figure
 from cflenv.experiments.training.ppo import train
@@ -48,7 +48,7 @@ class Defense:
             scenario,
             seeds=seeds,
             num_victims=self.num_victims,
-            attacks=calibration.MAIN_ATTACKS,
+            attacks=trials.MAIN_ATTACKS,
             iterations=iterations,
         ).set_index("attack")
         return {
@@ -106,13 +106,10 @@ def agreement_table(links: pd.DataFrame) -> pd.DataFrame:
 def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
     """Writes each study's table and figure, and returns the defenses' table."""
     out.mkdir(parents=True, exist_ok=True)
-    trials = [*calibration.core_trials(), *calibration.other_trials()]
     if quick:
         seeds, iterations, policy = range(1), 5, "lowest_loss"
         short = {"num_rounds": 3}
-        trials = [
-            replace(trials[1], rounds=(0, 2), links_per_round=6, situations=("honest links",))
-        ]
+        checked = [trials.Trial("core", samples=[trials.Sample((0, 2), 2, 3)])]
         chosen = [
             replace(each, overrides={**each.overrides, **short}, num_victims=2)
             for each in list(defenses(policy))[1::8]
@@ -120,7 +117,7 @@ def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
     else:
         seeds, iterations, policy = range(16), 300, str(out / "policy")
         train("private", policy, steps=TRAINING_STEPS, ppo_settings=TRAINING_SETTINGS)
-        chosen = list(defenses(policy))
+        checked, chosen = list(trials.checked_trials()), list(defenses(policy))
         save_table(controls.speed(64), out / "speed.csv")
         save_table(attackers(LowestLoss(), seeds), out / "attackers.csv")
 
@@ -128,12 +125,12 @@ def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
     control = controls.positive_control(seeds[:8], (0, 1), late, iterations)
     save_table(control, out / "positive_control.csv")
 
-    links = pd.concat(
-        [trial.run(seeds[:2], evaluation=True, iterations=iterations) for trial in trials]
-    )
+    links = trials.run(checked, evaluation=True, iterations=iterations)
+    core = links[links["trial"] == "core"]
     save_table(links, out / "links.csv")
     save_table(agreement_table(links), out / "agreement.csv")
-    save_figure(agreement_figure(links[links["trial"] == "core"]), out / "agreement.png")
+    save_table(calibration.cells(core), out / "cells.csv")
+    save_figure(agreement_figure(core), out / "agreement.png")
 
     table = pd.DataFrame([each.measure(seeds, iterations) for each in chosen])
     save_table(table, out / "defenses.csv")

@@ -1,5 +1,7 @@
 """The fast score, its fit, and the audit."""
 
+from itertools import count
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,10 +11,10 @@ from scenarios import tiny
 
 import cflenv
 from cflenv.experiments import evaluate
-from cflenv.experiments.leakage import calibration, controls
+from cflenv.experiments.leakage import calibration, controls, trials
 from cflenv.experiments.leakage.audit import audit
 from cflenv.experiments.reproductions.privacy import reproduce
-from cflenv.privacy.estimate import Law
+from cflenv.privacy.law import LAWS, Law
 
 FAST = {"privacy.kind": "estimate"}
 
@@ -21,19 +23,33 @@ def leakages(overrides, **options):
     return torch.stack([step.info["leakage"] for _, step in played(overrides | FAST, **options)])
 
 
+def attacked(batch_size, situations, sample, iterations):
+    overrides = trials.learner("bayes", batch_size)
+    trial = trials.Trial("test", overrides, situations=situations, samples=[sample])
+    return calibration.agreement(trial.run(count(1000), evaluation=True, iterations=iterations))
+
+
 def test_it_follows_the_real_attacks_on_unseen_episodes():
     situations = ("honest links", "every other round", "poisoned")
-    trial = calibration.Trial(
-        "test",
-        calibration.learner("bayes", 4),
-        situations=situations,
-        rounds=(0, 1, 3),
-        attacks=("factorization", "overcomplete"),
-    )
-    result = calibration.agreement(trial.run((7, 8), evaluation=True, iterations=150))
+    result = attacked(4, situations, trials.Sample((0, 1, 3), 2, 2), 150)
     assert result["links"] >= 25
     assert result["spearman"] > 0.7
     assert result["mean_absolute_error"] < 0.15
+
+
+def test_it_is_unbiased_in_the_first_round_between_the_fitted_batch_sizes():
+    result = attacked(6, ["honest links"], trials.Sample((0,), 32, 1), 300)
+    assert abs(result["bias"]) < calibration.MAX_SHORTFALL
+
+
+@pytest.mark.parametrize("law", LAWS.values(), ids=LAWS)
+def test_no_obstacle_raises_it_and_without_a_signal_it_is_zero(law):
+    axes = torch.linspace(1, 0, 41), torch.arange(1.0, 150), torch.tensor([0, 1, 9, 99, 1e6])
+    grid = [each.contiguous() for each in torch.meshgrid(*axes, indexing="ij")]
+    scores = torch.stack([law(*grid, num_units) for num_units in (64, 16, 1)])
+    assert all(scores.diff(dim=axis).max() <= 1e-6 for axis in range(3))
+    assert scores[:2].diff().max() <= 1e-6
+    assert not scores[:, -1].any()
 
 
 def test_larger_batches_hidden_inputs_and_noise_all_lower_it():
@@ -84,11 +100,23 @@ def test_extrapolation_is_opt_in():
 
 def test_the_fit_finds_a_known_law():
     rng = np.random.default_rng(0)
-    clarity, count, units = rng.uniform(0.2, 1, 200), rng.integers(1, 33, 200), [16, 50] * 100
-    odds = np.exp(3.0) * clarity**4.0 / count ** (1.5 - 0.25 * np.log(np.array(units) / 16))
-    links = pd.DataFrame({"clarity": clarity, "num_samples": count, "num_units": units})
-    laws = calibration.fit(links.assign(strongest=odds / (1 + odds), learner="sgd"))
-    assert laws == {"sgd": Law(3.0, 4.0, 1.5, 0.25)}
+    clarity, (samples, round) = rng.uniform(0.2, 1, 200), rng.integers(2, 65, (2, 200))
+    width, others = np.array([1, 4] * 100), 1 / (1 / (samples - 1) + 0.02)
+    faded = width ** (1 - 0.6 * np.log(1 + round) / np.log(100))
+    crowd = np.exp(-4) * others**2 * (1 + round) ** 0.2 / faded**0.7
+    blur = np.exp(-1) * (1 + others) ** 1.1 * (1 + round) ** 0.05 / faded**0.3
+    strongest = 0.8 / (1 + crowd + blur * (1 / clarity - 1) ** 1.6)
+    links = pd.DataFrame({"clarity": clarity, "num_samples": samples, "round": round})
+    laws = calibration.fit(links.assign(num_units=16 * width, strongest=strongest, learner="sgd"))
+    assert laws == {"sgd": Law(0.8, 0.02, 1.6, 0.6, -4, 2, 0.2, 0.7, -1, 1.1, 0.05, 0.3)}
+
+
+def test_a_cells_error_is_taken_over_episodes():
+    links = pd.DataFrame({"seed": [0, 0, 1, 1, 0], "round": [1, 2, 1, 2, 3], "strongest": 0.5})
+    links = links.assign(estimate=[0.2, 0.2, 0.4, 0.4, 0.9], learner="sgd", batch_size=4)
+    first, later = calibration.cells(links).itertuples()
+    assert (first.links, first.bias, first.bias_error) == pytest.approx((4, -0.2, 0.1))
+    assert (later.phase, later.bias) == ("rounds 3–9", pytest.approx(0.4))
 
 
 def test_a_full_audit_gives_the_leakage_of_the_environment(tmp_path):
