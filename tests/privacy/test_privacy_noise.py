@@ -14,6 +14,7 @@ from scipy.stats import chi, kstest, norm
 
 import cflenv
 from cflenv.common.randomness import Random
+from cflenv.common.tensors import map_tree
 from cflenv.learning.classification import Classification
 from cflenv.privacy import Privacy
 from cflenv.privacy.normals import long_tailed_normal
@@ -193,6 +194,17 @@ def test_released_values_lie_on_one_grid_whatever_the_data():
     update = replace(update, start=torch.zeros_like(update.start))
     released = env.scenario.privacy.protect(env.simulation.protocol, update, RANDOM)
     assert not (released.message * 2**20).frac().any()
+
+
+def test_noise_is_added_without_reading_a_value():
+    env, _ = next(played(OPEN | NOISE))
+    # Meta tensors have shapes and no values, so any read of one raises.
+    update, random = map_tree(lambda each: each.to("meta"), (env.evidence.update, env.world.random))
+    setup = env.simulation.protocol
+    setup = replace(setup, least_message=setup.least_message.to("meta"))
+    released = env.scenario.privacy.protect(setup, update, random)
+    assert released.message.is_meta
+    assert released.message.dtype == released.loss.dtype == released.noise.dtype == torch.float32
 
 
 def test_there_is_no_epsilon_without_noise_or_under_a_rule_that_reads_the_data():
