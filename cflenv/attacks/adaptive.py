@@ -42,6 +42,10 @@ class Adaptive(Attack):
             raise ValueError(f"must be one of {', '.join(sorted(kinds))}, got {payload.kind!r}")
         return payload
 
+    @property
+    def reads_data(self) -> bool:
+        return True
+
     def broadcast(self, knowledge: Knowledge) -> Tensor:
         return self.payload.broadcast(knowledge)
 

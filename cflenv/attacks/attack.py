@@ -105,6 +105,11 @@ class Attack(Part):
     def intermittent(self) -> bool:
         return self.start_round > 0 or self.quiet_rounds > 0
 
+    @property
+    def reads_data(self) -> bool:
+        """Whether it uses ``knowledge.local_data``. It has to say so, so that ε stays true."""
+        return False
+
     def active(self, round: Tensor) -> Tensor:
         since = round - self.start_round
         return (since >= 0) & (

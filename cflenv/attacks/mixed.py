@@ -58,6 +58,10 @@ class Mixed(Attack):
         results = [attack.metrics(outputs, test, input_shape) for attack in self.attacks]
         return {name: value for result in results for name, value in result.items()}
 
+    @property
+    def reads_data(self) -> bool:
+        return any(attack.reads_data for attack in self.attacks)
+
     def check(self, num_weights: int) -> None:
         for attack in self.attacks:
             attack.check(num_weights)

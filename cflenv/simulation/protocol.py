@@ -57,7 +57,7 @@ def epsilon(scenario: ScenarioLike, delta: float = 1e-5) -> float:
 
 
 def _bypasses_noise(scenario: Scenario) -> bool:
-    """A rule's choices show in the device's next message, and a policy's in its links."""
+    """A rule or an attack shows in the device's next message, and a policy in its links."""
     observed = scenario.observation.space(scenario.network.num_neighbors)
     observes_data = scenario.reward.loss_on == "local" and "own_loss" in observed
-    return observes_data or scenario.aggregation.reads_data
+    return observes_data or scenario.aggregation.reads_data or scenario.attack.reads_data

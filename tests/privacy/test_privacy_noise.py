@@ -129,6 +129,8 @@ def all_that_others_see(scenario, monkeypatch, released):
         {"clock.kind": "event"},
         {"attack.kind": "ipm"},
         {"attack.kind": "alie", "attack.search": True, "aggregation.kind": "balance"},
+        {"attack.kind": "adaptive"},
+        {"attack.kind": "mixed", "attack.attacks": ["ipm", "adaptive"]},
         {"aggregation.kind": "guarded"},
         {"reward.loss_on": "local"},
         {"reward.loss_on": "local", "observation.kind": "yang"},
