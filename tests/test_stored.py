@@ -20,20 +20,20 @@ STORED = Path(__file__).parent / "stored"
 RUN = STORED / "run_v1"
 
 
-def test_a_version_1_scenario_and_checkpoint_give_their_stored_results():
+@pytest.mark.parametrize(("folder", "layer"), [("run_v1", "rank"), ("gcn_v1", "plain_gcn")])
+def test_a_version_1_scenario_and_checkpoint_give_their_stored_ratings(folder, layer):
     scenario = cflenv.load_scenario(RUN / "scenario.toml")
     assert (scenario.num_rounds, scenario.model.hidden) == (4, (5,))
-    stored = json.loads((RUN / "result.json").read_text())
-    assert evaluate(RUN, scenario, [0])["return"][0] == pytest.approx(stored["return"], rel=1e-3)
-
-
-def test_a_checkpoint_of_the_plain_gcn_layers_gives_its_stored_result():
-    stored = json.loads((STORED / "gcn_v1/result.json").read_text())
-    policy = load_policy(STORED / "gcn_v1", RUN / "scenario.toml")
-    seen = cflenv.batched_env(RUN / "scenario.toml").reset(0)
+    policy, seen = load_policy(STORED / folder, scenario), cflenv.batched_env(scenario).reset(0)
     logits = policy.logits({key: each[0] for key, each in seen.items()})
-    assert policy.layer == "plain_gcn"
+    stored = json.loads((STORED / folder / "result.json").read_text())
+    assert policy.layer == layer
     assert logits[0].tolist() == pytest.approx(stored["logits"], rel=1e-3)
+
+
+def test_a_version_1_checkpoint_plays_its_stored_episode():
+    stored = json.loads((RUN / "result.json").read_text())
+    assert evaluate(RUN, seeds=[0])["return"][0] == pytest.approx(stored["return"], rel=1e-3)
 
 
 def test_what_an_sb3_zip_file_names_is_still_there():

@@ -42,6 +42,10 @@ class Adaptive(Attack):
             raise ValueError(f"must be one of {', '.join(sorted(kinds))}, got {payload.kind!r}")
         return payload
 
+    @property
+    def reads_data(self) -> bool:
+        return True
+
     def tailor(self, knowledge: Knowledge, inbox: Inbox, attacked: Tensor, probe: Probe) -> Inbox:
         victims = Victims(knowledge, inbox, attacked, probe)
         message, cover = self._disguise(victims)

@@ -131,6 +131,11 @@ class Attack(Part):
     def tailors(self) -> bool:
         return type(self).tailor is not Attack.tailor
 
+    @property
+    def reads_data(self) -> bool:
+        """Whether it uses ``knowledge.local_data``. It has to say so, so that ε stays true."""
+        return False
+
     def active(self, round: Tensor) -> Tensor:
         since = round - self.start_round
         return (since >= 0) & (

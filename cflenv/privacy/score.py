@@ -57,6 +57,12 @@ class Privacy(Part):
             return update
         return noise.release(setup, update, self.clip_norm, self.noise_multiplier, random)
 
+    def protect_loss(self, loss: Tensor, random: Random) -> Tensor:
+        """Losses ``[networks, devices]`` as :meth:`protect` would release them."""
+        if self.clip_norm is None:
+            return loss
+        return noise.release_loss(loss, self.noise_multiplier, random)
+
     @abstractmethod
     def __call__(
         self, setup: Setup, known: Tree, evidence: Evidence

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from cflenv.common.primitives import combine
 from cflenv.common.types import Exchange, Inbox
-from cflenv.privacy.noise import Released
 from cflenv.privacy.score import Evidence
 from cflenv.privacy.setup import Setup
 
@@ -83,7 +82,7 @@ class Tracker:
             of_sender = _Lookup(sender.clamp(max=own.shape[1] - 1), own.shape[:2])
             view = _follow(known, sender, of_sender(own if views else start))
             if not views:
-                noise = self._values(update.noise)[0] if isinstance(update, Released) else None
+                noise = None if update.noise is None else self._values(update.noise)[0]
                 view = _train(view, own - start, noise, of_sender)
             views.append(view)
             stand_in = self._stand_in(known.stand_in, own, exchange.inbox, pool)

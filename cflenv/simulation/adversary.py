@@ -132,7 +132,8 @@ class Adversary:
             own_data = map_tree(self._of_attackers, device_data)
             batch = devices.task.draw(own_data, random, "report", self.num_byzantine, size)
             shown = devices.objective.loss(devices.learner.weights(hostile), batch)
-        elif self.attack.links == "policy":
+        elif self.attack.links == "policy" or self.scenario.privacy.noise_multiplier:
+            # Under noise, a loss on honest devices' data would be a release that ε does not count.
             return update.loss
         else:
             # With other links than honest devices have, a benign model's loss would stand out. So
@@ -144,9 +145,8 @@ class Adversary:
         loss = torch.cat([update.loss[:, : self.num_honest], shown], 1)
         if not self.trains:
             return loss
-        released = self.scenario.privacy.protect(self.protocol, replace(update, loss=loss), random)
         attacking = self.byzantine & self.attack.active(random.round)[:, None]
-        return torch.where(attacking, released.loss, update.loss)
+        return torch.where(attacking, self.scenario.privacy.protect_loss(loss, random), update.loss)
 
     def _sent(
         self, inbox: Inbox, num_untailored: int, noise: Tensor | None, random: Random

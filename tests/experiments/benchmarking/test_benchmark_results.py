@@ -75,12 +75,12 @@ def test_one_failed_batch_leaves_no_mean_of_the_others():
 def test_a_plugin_is_compared_in_a_grid(command, here):
     (here / "fees.py").write_text(
         "import cflenv\n"
-        "class Toll(cflenv.Reward):\n"
+        "class Levy(cflenv.Reward):\n"
         "    fee: float = 1\n"
         "    def __call__(self, costs): return {'fee': 0 * costs.power - self.fee}\n"
     )
     code, out, _ = command(
-        "benchmark --scenario tiny.toml --plugin fees.py --set reward.kind=toll --seeds 2 "
+        "benchmark --scenario tiny.toml --plugin fees.py --set reward.kind=levy --seeds 2 "
         "--grid reward.fee=1,2.5 --policy nearest --workers 1 --no-tune"
     )
     assert code == 0

@@ -37,7 +37,7 @@ def test_results_are_those_of_the_episode_played_by_hand():
         )
 
     devices = env.simulation.devices
-    weights = devices.honest_weights(env.evidence.exchanges[0].outcome.model)[0]
+    weights = devices.learner.weights(env.evidence.exchanges[0].outcome.model)[0]
     hidden = [(devices.task.test.inputs @ w[:245].view(49, 5) + w[245:250]).relu() for w in weights]
     logits = torch.stack(
         [h @ w[250:300].view(5, 10) + w[300:] for h, w in zip(hidden, weights, strict=True)]

@@ -51,7 +51,11 @@ def test_a_baselines_own_overrides_do_not_change_whose_settings_it_gets():
         mark: int = 0
 
         def overrides(self, scenario):
-            return {"aggregation.kind": "balance", "attack.start_round": 20}
+            return {
+                "aggregation.kind": "balance",
+                "attack.start_round": 20,
+                "attack.reported_loss": "forged",
+            }
 
         def begin(self, env):
             return lambda seen: seen["mutual"] * self.mark
