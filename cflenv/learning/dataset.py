@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-MAX_CLASSES = 1_000
+from cflenv.learning.labels import number_classes, read_labels
+from cflenv.learning.pixels import scale_pixels
+
 _MAX_CHANNELS = 4
 
 
@@ -13,8 +15,9 @@ class Dataset:
     """Training and test samples with their classes.
 
     A sample is a vector, an image ``[height, width]``, or an image with its channels first or
-    last; images are kept channels first. Bytes stand for pixels, from 0 to 1; other numbers count
-    as they are. Labels are whole numbers or strings, and become class numbers in sorted order.
+    last; images are kept channels first. Pixels of 0 to 255, in any type, stand for 0 to 1; other
+    numbers count as they are. ``pixels`` says which they are, if the values should not decide.
+    Labels are whole numbers or strings, and become class numbers in sorted order.
 
     >>> data = Dataset([[0.5], [1.5]], ["dog", "cat"], [[1.0]], ["dog"])
     >>> data.classes.tolist(), data.y_train.tolist()
@@ -22,28 +25,24 @@ class Dataset:
     """
 
     def __init__(
-        self, x_train: ArrayLike, y_train: ArrayLike, x_test: ArrayLike, y_test: ArrayLike
+        self,
+        x_train: ArrayLike,
+        y_train: ArrayLike,
+        x_test: ArrayLike,
+        y_test: ArrayLike,
+        *,
+        pixels: bool | None = None,
     ) -> None:
-        self.x_train, self.x_test = _samples(x_train, "x_train"), _samples(x_test, "x_test")
-        if self.x_train.shape[1:] != self.x_test.shape[1:]:
+        train = _samples(x_train, "x_train")
+        test = _samples(_with_columns_of(x_train, x_test), "x_test")
+        if train.shape[1:] != test.shape[1:]:
             raise ValueError(
-                f"samples have shape {self.x_train.shape[1:]} in x_train "
-                f"but {self.x_test.shape[1:]} in x_test"
+                f"samples have shape {train.shape[1:]} in x_train but {test.shape[1:]} in x_test"
             )
-        if (self.x_train.dtype == np.uint8) != (self.x_test.dtype == np.uint8):
-            raise ValueError("x_train and x_test must both be bytes, or neither")
-        labels = [
-            _labels(y_train, "y_train", len(self.x_train)),
-            _labels(y_test, "y_test", len(self.x_test)),
-        ]
-        self.classes, numbers = np.unique(np.concatenate(labels), return_inverse=True)
-        if len(self.classes) < 2:
-            raise ValueError("the labels must name at least two classes")
-        if len(self.classes) > MAX_CLASSES:
-            raise ValueError(
-                f"the labels name {len(self.classes):,} classes, past the limit of {MAX_CLASSES:,}"
-            )
-        self.y_train, self.y_test = np.split(numbers.astype(np.int64), [len(self.x_train)])
+        self.x_train, self.x_test = scale_pixels({"x_train": train, "x_test": test}, pixels)
+        self.classes, self.y_train, self.y_test = number_classes(
+            read_labels(y_train, "y_train", len(train)), read_labels(y_test, "y_test", len(test))
+        )
 
     def __repr__(self) -> str:
         return (
@@ -52,18 +51,25 @@ class Dataset:
         )
 
 
+def _with_columns_of(x_train: Any, x_test: Any) -> Any:
+    """Two data frames are matched by the names of their columns, if they have any in common."""
+    wanted, given = (list(getattr(frame, "columns", ())) for frame in (x_train, x_test))
+    if wanted == given or not set(wanted) & set(given):
+        return x_test
+    if odd := sorted(set(wanted) ^ set(given), key=str):
+        raise ValueError(f"only one of x_train and x_test has the column {odd[0]!r}")
+    return x_test[wanted]
+
+
 def _samples(given: ArrayLike, name: str) -> NDArray[Any]:
     samples = np.asarray(given)
-    if samples.dtype.kind not in "biuf" or not 2 <= samples.ndim <= 4 or not samples.size:
+    if samples.dtype.kind not in "biufO" or not 2 <= samples.ndim <= 4 or not samples.size:
         raise ValueError(
             f"{name} must hold a vector or an image of numbers for each sample, "
             f"but is {samples.dtype} of shape {samples.shape}"
         )
     if samples.dtype != np.uint8:
-        with np.errstate(over="ignore"):
-            samples = samples.astype(np.float32)
-        if not np.isfinite(samples).all():
-            raise ValueError(f"{name} holds NaN or infinity")
+        samples = _finite_floats(samples, name)
     if samples.ndim == 3:
         samples = samples[:, None]
     elif samples.ndim == 4 and samples.shape[3] <= _MAX_CHANNELS < samples.shape[1]:
@@ -71,14 +77,15 @@ def _samples(given: ArrayLike, name: str) -> NDArray[Any]:
     return np.ascontiguousarray(samples)
 
 
-def _labels(given: ArrayLike, name: str, count: int) -> NDArray[Any]:
-    labels = np.asarray(given)
-    if labels.shape not in ((count,), (count, 1)):
-        raise ValueError(
-            f"{name} must hold one label for each of {count} samples, but has shape {labels.shape}"
-        )
-    if labels.dtype.kind in "OSU":
-        return labels.ravel().astype(str)
-    if labels.dtype.kind not in "biuf" or not (np.isfinite(labels) & (labels // 1 == labels)).all():
-        raise ValueError(f"{name} must hold whole numbers or strings")
-    return labels.ravel().astype(np.int64)
+def _finite_floats(samples: NDArray[Any], name: str) -> NDArray[np.float32]:
+    floats = np.empty(samples.shape, np.float32)
+    with np.errstate(over="ignore"):
+        # A data frame with columns of several types gives objects, which may be anything.
+        for row in range(len(samples)) if samples.dtype == object else [slice(None)]:
+            try:
+                floats[row] = samples[row]
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"{name} must hold numbers, but in row {row}: {error}") from None
+    if (bad := np.flatnonzero(~np.isfinite(floats).reshape(len(floats), -1).all(1))).size:
+        raise ValueError(f"{name} holds NaN, None or infinity in row {bad[0]}")
+    return floats
