@@ -16,10 +16,13 @@ from cflenv.common.bounds import (
 from cflenv.common.primitives import look_up
 from cflenv.common.randomness import Random
 from cflenv.common.settings import locate
+from cflenv.common.tensors import Tree
 from cflenv.common.types import Batch
 from cflenv.learning.dataset import Dataset
+from cflenv.learning.dealing import USUAL_VALIDATION_SIZE, Dealer, Shares
 from cflenv.learning.objective import Objective
 from cflenv.learning.partitions import Partition
+from cflenv.learning.pixels import WHITE
 from cflenv.learning.sources import EMBEDDED, NAMES, read_dataset
 from cflenv.learning.task import Data, Task
 
@@ -32,15 +35,16 @@ class Labelled(Data):
 
     downsample: Count = 2
     """Side of the square of pixels that is averaged into one. Vectors stay as they are."""
-    validation_size: Count = 100
-    """Training samples that are set aside, evenly by class, as the common validation set."""
+    validation_size: Count | None = None
+    """Training samples that are set aside, evenly by class, as the common validation set. Unset:
+    100, but no more than a fifth of any class."""
 
     @abstractmethod
     def read(self) -> Dataset: ...
 
     @property
     def num_scored(self) -> int:
-        return self.validation_size
+        return self.validation_size or USUAL_VALIDATION_SIZE
 
     def load(self, torch_device: torch.device) -> "Classification":
         return Classification(self.read(), self.downsample, self.validation_size, torch_device)
@@ -51,7 +55,8 @@ class Images(Labelled):
 
     source: str | Dataset = EMBEDDED
     """``"digits"`` (the embedded MNIST subset), ``"mnist"``, ``"fashion_mnist"``, ``"cifar10"``,
-    a folder of IDX or CIFAR-10 files, an ``.npz`` file, or a ``cflenv.Dataset``."""
+    a folder of IDX or CIFAR-10 files or one of its IDX files, an ``.npz`` file, or a
+    ``cflenv.Dataset``."""
 
     @field_validator("source", mode="before")
     @classmethod
@@ -80,16 +85,16 @@ def _load_named(images: Images, torch_device: torch.device) -> "Classification":
 
 
 class Classification(Task):
-    """The devices' data is indices into the training set, ``[networks, devices, samples]``."""
+    """``samples`` is the training set in the user's order, and devices hold row numbers in it."""
 
     def __init__(
-        self, dataset: Dataset, downsample: int, validation_size: int, torch_device: torch.device
+        self,
+        dataset: Dataset,
+        downsample: int,
+        validation_size: int | None,
+        torch_device: torch.device,
     ) -> None:
-        if validation_size >= len(dataset.y_train):
-            raise ValueError(
-                f"data.validation_size ({validation_size}) leaves none of the "
-                f"{len(dataset.y_train)} training samples to train on"
-            )
+        self.dealer = Dealer(dataset.y_train, validation_size)
         channels, *sides = dataset.x_train.shape[1:]
         if sides and downsample > min(sides):
             raise ValueError(f"data.downsample ({downsample}) exceeds the side of an image")
@@ -97,35 +102,39 @@ class Classification(Task):
         self.num_outputs = len(dataset.classes)
 
         def batch(samples: np.ndarray, labels: np.ndarray) -> Batch:
-            inputs = torch.tensor(samples) / (255 if samples.dtype == np.uint8 else 1)
+            inputs = torch.tensor(samples) / (WHITE if samples.dtype == np.uint8 else 1)
             if sides:
                 inputs = avg_pool2d(inputs, downsample).flatten(1)
             targets = one_hot(torch.tensor(labels), self.num_outputs).float()
             return Batch(inputs.to(torch_device), targets.to(torch_device))
 
-        held_out, kept = np.split(_interleave_classes(dataset.y_train), [validation_size])
-        self.labels = dataset.y_train[kept]
-        self.train = batch(dataset.x_train[kept], self.labels)
-        self.validation = batch(dataset.x_train[held_out], dataset.y_train[held_out])
+        self.samples = batch(dataset.x_train, dataset.y_train)
+        self.validation = self._rows(torch.tensor(self.dealer.held_out, device=torch_device))
         self.test = batch(dataset.x_test, dataset.y_test)
+
+    @property
+    def train(self) -> Batch:
+        """A copy of the samples outside the usual validation set."""
+        return self._rows(torch.tensor(self.dealer.kept, device=self.samples.inputs.device))
 
     @property
     def train_images(self) -> Tensor | None:
         return self.train.inputs if len(self.input_shape) == 3 else None
 
-    def deal(self, partition: Partition, num_devices: int, random: Random) -> Tensor:
-        shares = [
-            partition(self.labels, num_devices, each) for each in random.generators("partition")
-        ]
-        return torch.tensor(np.stack(shares), device=random.key.device)
+    def deal(self, partition: Partition, num_devices: int, random: Random) -> Tree:
+        return self.dealer(partition, num_devices, random)
 
     def draw(
-        self, device_data: Tensor, random: Random, stream: str, num_devices: int, size: int
+        self, device_data: Tree, random: Random, stream: str, num_devices: int, size: int
     ) -> Batch:
-        picks = random.integers(stream, device_data.shape[-1], num_devices, size)
-        samples = device_data[:, :num_devices].gather(-1, picks)
-        targets = embedding(samples, self.train.targets)  # This checks the indices.
-        return Batch(look_up(self.train.inputs, samples), targets)
+        shares: Shares = device_data
+        uniform = random.uniform(stream, num_devices, size).double()
+        picks = (uniform * shares.count[:, :num_devices, None]).long()
+        return self._rows(shares.rows[:, :num_devices].gather(-1, picks))
+
+    def _rows(self, rows: Tensor) -> Batch:
+        targets = embedding(rows, self.samples.targets)  # This checks the indices.
+        return Batch(look_up(self.samples.inputs, rows), targets)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         # A softmax along a short last axis is twenty times slower than along the one before it.
@@ -135,12 +144,13 @@ class Classification(Task):
         return outputs.mT.softmax(-2).mT - targets
 
     def validation_loss(
-        self, device_data: Tensor, objective: Objective, weights: Tensor, random: Random
+        self, device_data: Tree, objective: Objective, weights: Tensor, random: Random
     ) -> Tensor:
-        return objective.loss(weights, self.validation)
+        rows = device_data.validation
+        return objective.loss(weights, self.validation if rows is None else self._rows(rows))
 
     def metrics(
-        self, device_data: Tensor, objective: Objective, weights: Tensor, random: Random
+        self, device_data: Tree, objective: Objective, weights: Tensor, random: Random
     ) -> dict[str, Tensor]:
         return self.score(objective, weights, self.test)
 
@@ -153,10 +163,3 @@ class Classification(Task):
             total_loss += self.losses(outputs, chunk.targets).sum(-1)
         size = batch.inputs.shape[-2]
         return {"accuracy": num_correct / size, "loss": total_loss / size}
-
-
-def _interleave_classes(labels: np.ndarray) -> np.ndarray:
-    """Sample indices: the first of each class, then the second of each, and so on."""
-    by_class = np.argsort(labels, kind="stable")
-    place_in_class = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
-    return by_class[np.argsort(place_in_class, kind="stable")]

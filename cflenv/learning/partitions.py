@@ -1,35 +1,70 @@
 """How a labelled data set is shared out among devices."""
 
 from abc import abstractmethod
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from cflenv.common.bounds import (
-    Count,
-    Positive,
-)
+from cflenv.common.bounds import Count, Positive
 from cflenv.common.settings import Part
 
 Indices = NDArray[np.int64]
 
+_USUAL_SAMPLES = 500
+# With this many times the rows that devices want of it on average, a class seldom runs out.
+_AMPLE = 1.5
+
 
 class Partition(Part):
-    """Gives every device the same number of samples.
+    """Says which rows of the training set each device holds."""
 
-    No two devices share a sample until a class runs out; it is then dealt again from its start.
-    """
+    samples_per_device: Count | None = None
+    """How many samples each device holds, with repeats if there are too few. Unset: 500, or the
+    device's own share of a smaller data set."""
 
-    samples_per_device: Count = 500
-    """How many samples each device holds."""
+    @model_validator(mode="before")
+    @classmethod
+    def _unset_means_default(cls, given: Any) -> Any:
+        # A change of kind hands the setting on, and the new kind may have a default of its own.
+        if isinstance(given, Mapping) and given.get("samples_per_device") is None:
+            return {key: value for key, value in given.items() if key != "samples_per_device"}
+        return given
 
     @abstractmethod
     def __call__(
         self, labels: Indices, num_devices: int, generator: np.random.Generator
     ) -> Indices:
-        """Indices into ``labels``, ``[devices, samples_per_device]``."""
+        """Row numbers of ``x_train``, ``[devices, samples]``; honest devices come first.
+
+        ``labels`` is the class number of each row. Where ``samples_per_device`` is unset, a
+        simulation fills it in with a number for which there are enough rows.
+        """
+
+    @property
+    def max_samples(self) -> int:
+        return self.samples_per_device or _USUAL_SAMPLES
+
+    @property
+    def names_rows(self) -> bool:
+        """Whether it matters which rows a device gets. The kinds here mind only their classes."""
+        return type(self).__call__.__module__ != __name__
+
+    def _deal(self, labels: Indices, wanted: Indices, generator: np.random.Generator) -> Indices:
+        """A row of the wanted class for each entry of ``[devices, samples]``."""
+        sizes = np.unique(labels, return_counts=True)[1]
+        is_ample = sizes.min() >= max(wanted.shape[1], _AMPLE * wanted.size / len(sizes))
+        may_repeat = is_ample or self.samples_per_device is not None
+        rows = np.full(wanted.shape, -1)
+        for label in np.unique(wanted):
+            places = np.flatnonzero(wanted == label)
+            stock = generator.permutation(np.flatnonzero(labels == label))
+            if len(stock) < len(places) and not may_repeat:
+                places = generator.choice(places, len(stock), replace=False)
+            rows.flat[places] = np.resize(stock, len(places))
+        return _fill([own[own >= 0] for own in rows], wanted.shape[1])
 
 
 class Iid(Partition):
@@ -38,7 +73,10 @@ class Iid(Partition):
     def __call__(
         self, labels: Indices, num_devices: int, generator: np.random.Generator
     ) -> Indices:
-        return np.resize(generator.permutation(len(labels)), (num_devices, self.samples_per_device))
+        rows, shape = generator.permutation(len(labels)), (num_devices, self.max_samples)
+        if self.samples_per_device is None and len(rows) < num_devices * self.max_samples:
+            return _fill(np.array_split(rows, num_devices), self.max_samples)
+        return np.resize(rows, shape)
 
 
 class Dirichlet(Partition):
@@ -52,13 +90,13 @@ class Dirichlet(Partition):
     ) -> Indices:
         classes = np.unique(labels)
         shares = generator.dirichlet(np.full(len(classes), self.alpha), num_devices)
-        counts = generator.multinomial(self.samples_per_device, shares)
+        counts = generator.multinomial(self.max_samples, shares)
         wanted = np.repeat(np.tile(classes, num_devices), counts.ravel())
-        return _deal(labels, wanted.reshape(num_devices, -1), generator)
+        return self._deal(labels, wanted.reshape(num_devices, -1), generator)
 
 
 class Shards(Partition):
-    """Each device holds a few equal shards, each of one class. Classes are dealt out in turn."""
+    """Each device holds a few shards, each of one class. Classes are dealt out in turn."""
 
     shards_per_device: Annotated[int, Field(gt=0, le=10_000)] = 2
     """Also the most classes that a device can have."""
@@ -70,15 +108,22 @@ class Shards(Partition):
         shard_class = generator.permutation(
             np.resize(classes, num_devices * self.shards_per_device)
         )
-        shard = np.arange(self.samples_per_device) % self.shards_per_device
-        return _deal(labels, shard_class.reshape(num_devices, -1)[:, shard], generator)
+        shard = np.arange(self.max_samples) % self.shards_per_device
+        return self._deal(labels, shard_class.reshape(num_devices, -1)[:, shard], generator)
 
 
-def _deal(labels: Indices, wanted: Indices, generator: np.random.Generator) -> Indices:
-    """A sample of the wanted class for each entry."""
-    samples = np.empty(wanted.shape, np.int64)
-    for label in np.unique(wanted):
-        places = wanted == label
-        stock = generator.permutation(np.flatnonzero(labels == label))
-        samples[places] = np.resize(stock, places.sum())
-    return samples
+def _fill(shares: list[Indices], width: int) -> Indices:
+    """One table, in which a device with too few rows lists its own again.
+
+    A device with none takes one from the richest, or shares one if nobody has two.
+    """
+    sizes = np.array([len(share) for share in shares])
+    dealt = np.concatenate(shares)
+    for device in np.flatnonzero(sizes == 0):
+        richest = sizes.argmax()
+        if sizes[richest] > 1:
+            shares[richest], shares[device] = np.split(shares[richest], [-1])
+            sizes[richest] -= 1
+        else:
+            shares[device] = dealt[[device % len(dealt)]]
+    return np.stack([np.resize(share, width) for share in shares])
