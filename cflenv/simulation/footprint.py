@@ -23,7 +23,7 @@ def bytes_per_network(devices: Devices) -> int:
     values_per_device = (
         _MESSAGE_COPIES * devices.num_values
         + _values_to_learn(devices)
-        + 4 * scenario.partition.samples_per_device
+        + 4 * scenario.partition.max_samples
         + 4 * num_nodes * network.num_neighbors
         # Every message of an inbox against every other, and against the neighbor_table.
         + 8 * width**2

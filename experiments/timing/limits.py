@@ -39,7 +39,7 @@ class Machine:
         passes = 2 * devices.num_values // devices.num_weights
         rewarded = scenario.learner.batch_size
         if scenario.reward.loss_on == "validation":
-            rewarded = scenario.data.table()["validation_size"]
+            rewarded = scenario.data.num_scored
         num_forwards = (
             devices.num_learners * batch_size * passes
             + network.num_honest * rewarded

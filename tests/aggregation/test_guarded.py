@@ -59,7 +59,7 @@ def test_the_local_data_evens_out_the_classes_that_a_device_has():
     env = cflenv.batched_env("small", 2)
     env.reset(0)
     data = DrawnLocalData(env.simulation.devices, env.world.device_data, env.world.random, "test")
-    held = env.simulation.devices.task.train.targets[env.world.device_data[:, :8]].sum(-2)
+    held = env.simulation.devices.task.samples.targets[env.world.device_data.rows[:, :8]].sum(-2)
     for has, counts in zip(held.flatten(0, 1), data.targets.sum(-2).flatten(0, 1), strict=True):
         assert not counts[has == 0].any()
         assert counts[has > 30].min() >= counts.max() - 1
