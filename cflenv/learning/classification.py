@@ -85,7 +85,7 @@ def _load_named(images: Images, torch_device: torch.device) -> "Classification":
 
 
 class Classification(Task):
-    """``samples`` is the training set in the user's order, and devices hold row numbers in it."""
+    """``samples`` is the training set in the user's order; devices hold its row numbers."""
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from numbers import Real
-from typing import Any
+from typing import Any, SupportsInt, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -63,7 +63,7 @@ def _plain(labels: list[Any], name: str) -> Iterator[int | str]:
         if not isinstance(label, Real | complex):
             yield str(label).strip()
         elif isinstance(label, Real) and label % 1 == 0:
-            yield round(label)
+            yield int(cast(SupportsInt, label))
         else:
             raise ValueError(
                 f"{name} must hold whole numbers or strings, but row {row} holds {label!r}"

@@ -26,7 +26,7 @@ def test_devices_share_no_sample_while_there_are_enough(kind):
 
 @pytest.mark.parametrize("alpha", [0.01, 0.5, 10])
 def test_dirichlet_shares_have_the_closed_form_variance(alpha):
-    _, shares = class_shares(Dirichlet(alpha=alpha), 400)
+    _, shares = class_shares(Dirichlet(alpha=alpha, samples_per_device=500), 400)
     expected = 0.1 * 0.9 * (500 + 10 * alpha) / (1 + 10 * alpha) / 500
     assert shares.var() == pytest.approx(expected, rel=0.1)
 

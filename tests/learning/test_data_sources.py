@@ -106,7 +106,7 @@ def test_arrays_may_have_channels_last_or_be_vectors_with_any_labels():
         ({"y_train": np.eye(3)[LABELS]}, "y_train must hold one label for each of 12"),
         ({"y_test": LABELS / 2}, "whole numbers or strings"),
         ({"x_test": IMAGES[:, :5]}, r"\(1, 6, 6\) in x_train but \(1, 5, 6\)"),
-        ({"x_test": IMAGES / 255}, "both be bytes"),
+        ({"x_test": IMAGES / 255 - 0.5}, "scale both alike"),
         ({"x_train": IMAGES * np.nan}, "x_train holds NaN"),
         ({"x_train": LABELS}, "a vector or an image"),
         ({"y_train": LABELS * 0, "y_test": LABELS * 0}, "two classes"),
