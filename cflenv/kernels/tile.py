@@ -1,9 +1,6 @@
 """The innermost loop of a matrix product, for Numba kernels.
 
 Numba cannot keep an array in registers, so the loop is written as LLVM instructions.
-
-Numba renews a cached kernel only when the kernel's own file changes. After editing this file or
-products.py, delete this folder's ``__pycache__``.
 """
 
 from typing import Any
