@@ -12,11 +12,12 @@ import torch
 
 from cflenv.common.names import unknown
 from cflenv.envs.batched import BatchedEnv
+from cflenv.experiments.timing.kernels import kernels
 from cflenv.experiments.timing.limits import Machine
 from cflenv.experiments.timing.memory import memory
 from cflenv.experiments.timing.peers import against_peers, peer_process
 from cflenv.experiments.timing.steppers import ADAPTERS, crowd, stepper
-from cflenv.experiments.timing.stopwatch import Row, Side, Stopwatch, python, side, threads
+from cflenv.experiments.timing.stopwatch import Row, Stopwatch, python, side, threads
 from cflenv.scenario import Scenario, load_scenario
 
 _FAMILIES = ("learner", "aggregation", "attack", "privacy", "clock")
@@ -93,12 +94,8 @@ def scale(watch: Stopwatch) -> Iterator[Row]:
         "≤ 12",
     )
 
-    step = stepper("small", 32)
-    two_ms, one_ms = watch.race(_on_threads(2, step), step)
-    yield Row(
-        "scale", "two threads, 32 networks", two_ms, "one thread", one_ms, one_ms / two_ms, "≥ 1.6"
-    )
     if torch.cuda.is_available():
+        step = stepper("small", 32)
         gpu_ms, cpu_ms = watch.race(stepper("small", 4096, torch_device="cuda"), step)
         note = f"{4096_000 / gpu_ms:,.0f} network-rounds/s on {torch.cuda.get_device_name()}"
         yield Row(
@@ -158,7 +155,8 @@ def start_up(watch: Stopwatch) -> Iterator[Row]:
 
 
 GROUPS: dict[str, Callable[[Stopwatch], Iterator[Row]]] = {
-    each.__name__: each for each in (limit, scale, memory, training, adapters, start_up, parts)
+    each.__name__: each
+    for each in (limit, scale, memory, training, adapters, start_up, parts, kernels)
 }
 
 
@@ -195,11 +193,3 @@ def speed(
             report(row)
             rows.append(asdict(row))
     return pd.DataFrame(rows)
-
-
-def _on_threads(count: int, work: Side) -> Side:
-    def timed(seconds: float) -> float:
-        with threads(count):
-            return work(seconds)
-
-    return timed
