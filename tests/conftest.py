@@ -5,6 +5,7 @@ import torch
 from hypothesis import HealthCheck, settings
 from scenarios import tiny
 
+from cflenv import kernels
 from cflenv.experiments import cli
 from cflenv.experiments.benchmarking import report
 
@@ -23,12 +24,27 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "kernel(*names): both_forms skips these if they cannot run")
     config.addinivalue_line("markers", "processes: starts and kills many processes; run with -m")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("processes") and not item.config.getoption("markexpr"):
         pytest.skip("takes minutes; run with -m processes")
+
+
+# Outside a class this scope is one test's, and Hypothesis accepts it.
+@pytest.fixture(scope="class", params=["kernels", "torch"])
+def both_forms(request):
+    """Runs a test with the kernels, and again with the torch forms."""
+    if request.param == "torch":
+        with kernels.disabled():
+            yield
+        return
+    for name in getattr(request.node.get_closest_marker("kernel"), "args", ["combine"]):
+        if not kernels.KERNELS[name].enabled:
+            pytest.skip(f"the kernel {name} is turned off, or needs another CPU")
+    yield
 
 
 @pytest.fixture

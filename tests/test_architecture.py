@@ -1,4 +1,5 @@
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -84,3 +85,9 @@ def test_the_simulation_does_not_branch_on_kinds(module):
     source = SOURCES[module].read_text("utf-8")
     assert ".kind" not in source
     assert "isinstance" not in source
+
+
+def test_only_the_kernels_import_a_compiler():
+    importing = re.compile(r"^\s*(from|import) (numba|llvmlite)\b", re.MULTILINE)
+    users = {name for name, path in SOURCES.items() if importing.search(path.read_text("utf-8"))}
+    assert {name.split(".")[0] for name in users} == {"kernels"}

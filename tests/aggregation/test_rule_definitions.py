@@ -11,6 +11,8 @@ from rule_bench import BYZFL, built_in, random_inbox, run_rule
 from cflenv import aggregate
 from cflenv.aggregation import Rule
 
+pytestmark = pytest.mark.usefixtures("both_forms")
+
 
 def loss(model):
     return ((model - 1) ** 2).sum()

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rule_bench import built_in, random_inbox, run_rule
 
-from cflenv.aggregation import Rule, gram, ordering, ranking
+from cflenv import kernels
+from cflenv.aggregation import Rule, gram, ordering
 from cflenv.learning.learners import Bayes
 
 HOSTILE = [float("nan"), float("inf"), -float("inf"), 1e38, -1e38, 1e17, 1e-30, 0.0]
@@ -54,6 +55,7 @@ def test_identical_inputs_come_back(kind, before):
 @every_rule
 @pytest.mark.parametrize("before", [[], ["nnm", "bucketing"]])
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), 7.0])
+@pytest.mark.usefixtures("both_forms")
 def test_a_sender_without_a_link_changes_nothing(kind, before, value):
     own, inbox = inbox_for(kind, 1)
     inbox = inbox.only(inbox.row >= 3)
@@ -103,7 +105,7 @@ def test_nearly_equal_models_keep_their_distances():
 
 
 @pytest.mark.parametrize(("num_slots", "num_values"), [(1, 1), (8, 700), (37, 5), (130, 2)])
-def test_kernels_agree_with_their_torch_forms(num_slots, num_values, monkeypatch):
+def test_kernels_agree_with_their_torch_forms(num_slots, num_values):
     own, inbox = random_inbox(0, num_slots, num_values)
     own, inbox = (
         own[:1, -12:],
@@ -121,11 +123,8 @@ def test_kernels_agree_with_their_torch_forms(num_slots, num_values, monkeypatch
             ordering.trim(own, inbox, cut),
             ordering.trim(own, inbox, cut, cut % 2 == 0, around_median=True),
             ordering.step_by_signs(own, inbox, 0.1),
-            ranking.lowest(inbox.messages()[..., 0].round(), inbox.valid, cut),
-            ranking.sum_of_lowest(products, gram.inputs_of(inbox), cut + 1),
         ]
 
     compiled = results()
-    for module in gram, ordering, ranking:
-        monkeypatch.setattr(module, "compilable", lambda *tensors: False)
-    torch.testing.assert_close(compiled, results())
+    with kernels.disabled():
+        torch.testing.assert_close(compiled, results())

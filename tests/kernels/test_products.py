@@ -12,6 +12,8 @@ from cflenv.learning.models import FactoredGradient
 from cflenv.learning.objective import LossGradient
 from cflenv.learning.products import Factors, affine
 
+pytestmark = pytest.mark.usefixtures("both_forms")
+
 sizes = st.integers(1, 37)
 
 
@@ -24,6 +26,7 @@ def sparse(generator, *shape):
     [((), (2, 3)), ((2, 3), (2, 3)), ((2, 1), (2, 3)), ((1, 3), (2, 3)), ((2, 3, 1), (2, 3, 4))],
 )
 @given(sizes, sizes, sizes, st.booleans(), st.booleans())
+@pytest.mark.kernel("affine")
 def test_affine_is_a_matrix_product(
     of_inputs, of_layer, num_samples, fan_in, fan_out, bias, square
 ):
@@ -38,6 +41,7 @@ def test_affine_is_a_matrix_product(
 
 
 @given(sizes, st.lists(sizes, min_size=2, max_size=4), st.booleans())
+@pytest.mark.kernel("natural_step", "gradient_step")
 def test_steps_on_factors_match_per_sample_gradients(num_samples, widths, bias):
     generator = torch.Generator().manual_seed(0)
     inputs = [sparse(generator, 2, 3, num_samples, width) for width in widths[:-1]]
@@ -77,7 +81,7 @@ def test_a_new_mean_keeps_the_precision(num_messages, num_means):
 
 
 @pytest.mark.parametrize("length", [4, 11])
-def test_messages_of_the_wrong_length_never_reach_a_kernel(length):
+def test_messages_of_the_wrong_length_are_refused(length):
     for function in (joined, gaussian.with_mean):
         with pytest.raises(RuntimeError, match="must match"):
             function(torch.ones(2, 3, 10), torch.ones(2, 3, length))
