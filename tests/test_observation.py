@@ -10,11 +10,13 @@ from scenarios import tiny
 from scipy import stats
 
 import cflenv
+from cflenv import kernels
 from cflenv.common.neighbor_table import NeighborTable
 from cflenv.network import graph, two_hop
 
 
 @given(st.integers(1, 20), st.integers(0, 5), st.integers(1, 7), st.integers(0, 99))
+@pytest.mark.usefixtures("both_forms")
 def test_the_graph_is_the_two_hop_nearest_neighbor_graph(num_honest, num_byzantine, k, seed):
     network = {"num_honest": num_honest, "num_byzantine": num_byzantine, "num_neighbors": k}
     env = cflenv.batched_env(tiny({"network": network}))
@@ -141,12 +143,12 @@ def test_the_graph_kernels_match_their_torch_forms(num_devices, k, num_places, s
     present = torch.rand(2, num_devices, generator=generator) < 0.8
     ids = torch.rand(2, num_devices, generator=generator).argsort()
     compiled = graph.nearest_neighbors(places, present, ids, k)
-    plain = graph._nearest_in_torch(places, present, ids, k)
+    observers = present[:, : (num_devices + 1) // 2]
+    with kernels.disabled():
+        plain = graph.nearest_neighbors(places, present, ids, k)
+        plain_graph = two_hop.two_hop_graph(plain, observers)
     for peers in (compiled, plain):
         back = peers.opposite(peers.device)
         assert (back == graph.own_rows(back))[peers.mutual].all()
     torch.testing.assert_close(astuple(compiled)[:3], astuple(plain)[:3])
-    observers = present[:, : (num_devices + 1) // 2]
-    torch.testing.assert_close(
-        two_hop.two_hop_graph(plain, observers), two_hop._in_torch(plain, observers)
-    )
+    torch.testing.assert_close(two_hop.two_hop_graph(plain, observers), plain_graph)

@@ -60,6 +60,7 @@ def first_rewards(name):
     return [float(next(steps)[1].rewards.mean()) for _ in range(3)]
 
 
+@pytest.mark.usefixtures("both_forms")
 @pytest.mark.parametrize("name", presets())
 def test_a_preset_plays_its_stored_episode(name):
     stored = json.loads((STORED / "episodes.json").read_text())

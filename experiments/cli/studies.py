@@ -80,7 +80,9 @@ def reproduce(
 def speed(
     groups: Annotated[
         list[str] | None,
-        Argument(help="Some of peers, limit, scale, memory, training, adapters, start_up, parts."),
+        Argument(
+            help="Of peers, limit, scale, memory, training, adapters, start_up, parts, kernels."
+        ),
     ] = None,
     peers: Annotated[Path, Option(help="The environment that `make peers` made.")] = Path(".peers"),
     seconds: Annotated[float, Option(min=0, help="How long each side of each row runs.")] = 0.6,

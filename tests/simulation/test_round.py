@@ -8,6 +8,8 @@ import torch
 
 import cflenv
 
+pytestmark = pytest.mark.usefixtures("both_forms")
+
 WIDTHS = (49, 5, 10)
 
 

@@ -9,7 +9,7 @@ from scenarios import tiny
 from scipy import stats
 
 import cflenv
-from cflenv.common import randomness
+from cflenv import kernels
 from cflenv.common.randomness import Random, episode_key
 
 
@@ -84,5 +84,6 @@ def test_draws_are_uniform_normal_and_independent():
 @given(st.integers(0, 2**63 - 1), st.integers(0, 10**6), st.integers(0, 2**40))
 def test_the_hash_kernel_matches_its_torch_form(key, round, counter):
     key, round, counters = torch.tensor([key]), torch.tensor([round]), torch.tensor([[counter, 0]])
-    compiled = randomness._hash_kernel(key.numpy(), round.numpy(), 7, counters.numpy())
-    assert compiled.tolist() == randomness._hash(key, round, 7, counters).tolist()
+    compiled = Random(key, round).uniform_at("a", counters)
+    with kernels.disabled():
+        assert torch.equal(compiled, Random(key, round).uniform_at("a", counters))
