@@ -43,7 +43,9 @@ def gram_matrix(own: Tensor, inbox: Inbox) -> Tensor:
         inputs = own, inbox.pool, inbox.row, inbox.valid
         return kernels.gram.gram_matrix.fill(shape, *inputs, dtype=np.float64)
     offsets = torch.where(inbox.valid[..., None], inbox.messages() - own[:, :, None], 0)
-    return pad((offsets @ offsets.mT).double(), (1, 0, 1, 0))
+    products = (offsets @ offsets.mT).double()
+    # BLAS may round the two triangles differently, which would break Krum's exact ties.
+    return pad((products + products.mT) / 2, (1, 0, 1, 0))
 
 
 def squared_distances(gram: Tensor, exists: Tensor) -> Tensor:
