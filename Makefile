@@ -10,7 +10,7 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 # Kills real workers, and starts two Ray nodes in a network namespace (needs unshare and ip).
 test-processes: install

@@ -24,6 +24,7 @@ FAMILIAR_MESSAGES = 5
 NEWEST_REPORT_SHARE = 0.2
 # The observed `power` spans this many orders of magnitude on each side of p_max.
 POWER_DECADES = 4
+_FEW_DEVICES = 128
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,12 @@ def scaled_power(budget_share: Tensor) -> Tensor:
 def unscaled_power(power: Tensor) -> Tensor:
     """The share of p_max that an observed ``power`` stands for."""
     return 10 ** (POWER_DECADES * power)
+
+
+def no_reports(like: Tensor, num_devices: int, k: int) -> NeighborTable:
+    """k columns would do, but one for every device is quicker while there are few."""
+    capacity = num_devices if num_devices <= _FEW_DEVICES else k
+    return NeighborTable.blank(like, num_devices, capacity, {"usual_loss": 0.0})
 
 
 def note_reports(

@@ -102,9 +102,10 @@ def test_acceptance_is_a_running_mean_of_each_neighbors_verdicts():
             assert seen["familiarity"][0, i, slot] == pytest.approx(count / (count + 5))
 
 
+@pytest.mark.parametrize("capacity", [4, 10])
 @given(st.lists(st.lists(st.integers(0, 9), max_size=3, unique=True), max_size=12))
-def test_a_full_neighbor_table_forgets_whoever_was_heard_longest_ago(rounds):
-    neighbor_table, last_heard = NeighborTable.blank(torch.zeros(1, 1), 4, {}), {}
+def test_a_full_neighbor_table_forgets_whoever_was_heard_longest_ago(capacity, rounds):
+    neighbor_table, last_heard = NeighborTable.blank(torch.zeros(1, 1), 10, capacity, {}), {}
     for round, senders in enumerate(rounds):
         slots = torch.tensor([[senders + [0] * (3 - len(senders))]])
         heard = torch.arange(3).view(1, 1, 3) < len(senders)
@@ -113,7 +114,7 @@ def test_a_full_neighbor_table_forgets_whoever_was_heard_longest_ago(rounds):
         notes = neighbor_table.read(torch.arange(10).view(1, 1, 10))["heard_round"][0, 0].tolist()
         kept = {sender: when for sender, when in enumerate(notes) if when >= 0}
         assert kept.items() <= last_heard.items()
-        assert sorted(kept.values()) == sorted(last_heard.values())[-4:]
+        assert sorted(kept.values()) == sorted(last_heard.values())[-capacity:]
 
 
 @pytest.mark.parametrize("radius_m", [0.0, 1000.0])

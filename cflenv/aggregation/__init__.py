@@ -13,17 +13,4 @@ from cflenv.aggregation.custom import PerDeviceRule, per_device
 from cflenv.aggregation.rule import Context, Rule
 from cflenv.aggregation.standalone import aggregate
 
-__all__ = [
-    "Context",
-    "PerDeviceRule",
-    "Rule",
-    "aggregate",
-    "averaging",
-    "centerpoint",
-    "coordinatewise",
-    "guarded",
-    "per_device",
-    "performance",
-    "screening",
-    "selection",
-]
+__all__ = ["Context", "PerDeviceRule", "Rule", "aggregate", "per_device"]

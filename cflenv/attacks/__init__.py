@@ -3,15 +3,4 @@
 from cflenv.attacks import adaptive, mixed, models, noise, periodic, poisoning, topology, updates
 from cflenv.attacks.attack import Attack, Knowledge
 
-__all__ = [
-    "Attack",
-    "Knowledge",
-    "adaptive",
-    "mixed",
-    "models",
-    "noise",
-    "periodic",
-    "poisoning",
-    "topology",
-    "updates",
-]
+__all__ = ["Attack", "Knowledge"]

@@ -1,6 +1,5 @@
 """Helpers for tensors whose leading axes are ``[networks, devices]``."""
 
-import os
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import cache, lru_cache
@@ -14,10 +13,6 @@ Tree = Any
 """A pytree: ``None``, a tensor with one row per network, or a dataclass, dict or tuple of such."""
 
 T = TypeVar("T")
-
-if hasattr(os, "register_at_fork"):
-    # OpenMP's threads do not survive a fork: a child that waited for them would hang forever.
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def map_tree(function: Callable[..., Any], tree: T, *others: T) -> T:

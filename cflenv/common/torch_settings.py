@@ -1,9 +1,14 @@
 """Running under torch settings of our own, and leaving the caller's as they were."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
+
+if hasattr(os, "register_at_fork"):
+    # OpenMP's threads do not survive a fork: a child that waited for them would hang forever.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 @contextmanager

@@ -10,14 +10,3 @@ from cflenv.learning import (
     partitions,
     regression,
 )
-
-__all__ = [
-    "classification",
-    "drifting",
-    "learners",
-    "meta",
-    "models",
-    "modules",
-    "partitions",
-    "regression",
-]

@@ -1,15 +1,3 @@
 """Where devices are, who can reach whom, and what sending costs."""
 
 from cflenv.network import channel, clock, clusters, events, links, mobility, power, replay, streets
-
-__all__ = [
-    "channel",
-    "clock",
-    "clusters",
-    "events",
-    "links",
-    "mobility",
-    "power",
-    "replay",
-    "streets",
-]

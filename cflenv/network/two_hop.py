@@ -13,14 +13,14 @@ def two_hop_graph(neighbors: Peers, present: Tensor) -> tuple[Tensor, Tensor, Te
     if kernels.graph.two_hop_graph.accepts(present):
         device, mask, adjacency = kernels.graph.two_hop_graph(neighbors.device, present)
         return device, mask, adjacency
-    num_networks, num_honest = present.shape
+    num_networks, num_agents = present.shape
     _, num_devices, k = neighbors.device.shape
-    first_hop = neighbors.device[:, :num_honest]
+    first_hop = neighbors.device[:, :num_agents]
     me = own_rows(first_hop).expand(num_networks, -1, -1)
     # An empty slot holds its owner, who is earlier in this list: it counts as a repeat.
     listed = torch.cat([me, first_hop, take(neighbors.device, first_hop).flatten(2)], -1)
     place = torch.arange(listed.shape[-1], device=listed.device).expand_as(listed)
-    first_place = listed.new_empty(num_networks, num_honest, num_devices)
+    first_place = listed.new_empty(num_networks, num_agents, num_devices)
     first_place.scatter_reduce_(-1, listed, place, "amin", include_self=False)
     first_place = first_place.gather(-1, listed)
 
@@ -32,8 +32,8 @@ def two_hop_graph(neighbors: Peers, present: Tensor) -> tuple[Tensor, Tensor, Te
         torch.zeros(listed.shape, device=listed.device).scatter_(-1, node, 1) * present[..., None]
     )
 
-    has_first = neighbors.exists[:, :num_honest]
+    has_first = neighbors.exists[:, :num_agents]
     has_second = take(neighbors.exists, first_hop) & has_first[..., None]
     is_edge = torch.cat([has_first[:, :, None], has_second], 2).float()
-    adjacency = mask.new_zeros(num_networks, num_honest, 1 + k, listed.shape[-1])
+    adjacency = mask.new_zeros(num_networks, num_agents, 1 + k, listed.shape[-1])
     return device, mask, adjacency.scatter_(-1, node[..., 1:].unflatten(-1, (1 + k, k)), is_edge)

@@ -4,4 +4,4 @@ from cflenv.privacy import dense, dlg, estimate, matching
 from cflenv.privacy.score import Evidence, Privacy
 from cflenv.privacy.setup import Setup
 
-__all__ = ["Evidence", "Privacy", "Setup", "dense", "dlg", "estimate", "matching"]
+__all__ = ["Evidence", "Privacy", "Setup"]

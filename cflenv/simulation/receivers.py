@@ -24,12 +24,11 @@ class Receivers:
         self.devices = devices
         self.rule = devices.scenario.aggregation
         self.rule.check(devices.num_values)
-        num_devices = devices.scenario.network.num_devices
-        self._capacity = min(num_devices, _TABLE_DEPTH * num_slots)
+        self._size = devices.scenario.network.num_devices, _TABLE_DEPTH * num_slots
 
     def blank_table(self, models: Tensor) -> NeighborTable:
         strangers = dict.fromkeys(("age", "distance", "verdict", "acceptance", "num_messages"), 0.0)
-        return NeighborTable.blank(models, self._capacity, strangers | self.rule.remembers)
+        return NeighborTable.blank(models, *self._size, strangers | self.rule.remembers)
 
     def context(self, update: Update, device_data: Tree, random: Random) -> Context:
         devices = self.devices

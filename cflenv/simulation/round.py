@@ -10,16 +10,15 @@ from cflenv.common.neighbor_table import NeighborTable
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import Tree, choose
 from cflenv.common.types import Exchange, Inbox, Update
-from cflenv.network.channel import Gains
 from cflenv.network.clock import Outbox
-from cflenv.network.graph import Peers, nearest_neighbors
+from cflenv.network.graph import nearest_neighbors
 from cflenv.network.links import LinkContext, Phase
 from cflenv.network.mobility import Motion
-from cflenv.network.participation import Availability
+from cflenv.network.participation import Availability, Participation
 from cflenv.network.physical_layer import PhysicalLayer
 from cflenv.network.power import Transfer
 from cflenv.network.quantization import payload_bits
-from cflenv.observation import Surroundings, note_reports
+from cflenv.observation import Surroundings, no_reports, note_reports
 from cflenv.privacy import Evidence
 from cflenv.scenario import Scenario
 from cflenv.simulation.adversary import Adversary
@@ -70,33 +69,19 @@ class Simulation:
         scenario, devices, network = self.scenario, self.devices, self.scenario.network
         key = torch.tensor(keys, device=self.torch_device)
         random = Random(key, torch.zeros_like(key))
-        device_id = random.uniform("ids", network.num_devices).argsort(stable=True)
-        motion = scenario.mobility.start(network, random)
-        participation = self.availability.start(motion.present, random)
-        neighbors, gains = self._surroundings(motion, participation.active, device_id, random)
-        device_data = devices.task.deal(scenario.partition, network.num_devices, random)
-        initial = devices.initial_message(random)
+        motion, initial = scenario.mobility.start(network, random), devices.initial_message(random)
         models = initial[:, None].repeat(1, devices.num_learners, 1)
-        update = self._train(models, device_data, participation.active, random)
-        announcement = self.adversary.announce(
-            update, None, device_data, participation.active, random
-        )
-        agents = neighbors.device[:, : scenario.num_agents]
-        no_reports = NeighborTable.blank(agents, network.num_neighbors, {"usual_loss": 0.0})
-        reports, usual_loss = note_reports(no_reports, agents, announcement.loss, random.round)
-        return State(
+        own_loss = models.new_zeros(len(keys), scenario.num_agents)
+        return self._prepare(
+            models,
+            poisoned_models=None,
             random=random,
-            device_id=device_id,
+            device_id=random.uniform("ids", network.num_devices).argsort(stable=True),
             motion=motion,
-            participation=participation,
-            neighbors=neighbors,
-            gains=gains,
-            device_data=device_data,
-            update=update,
-            announcement=announcement,
-            reports=reports,
-            usual_loss=usual_loss,
-            own_loss=models.new_zeros(len(keys), scenario.num_agents),
+            participation=self.availability.start(motion.present, random),
+            device_data=devices.task.deal(scenario.partition, network.num_devices, random),
+            reports=no_reports(own_loss, network.num_devices, network.num_neighbors),
+            own_loss=own_loss,
             mail=scenario.clock.no_mail(initial, network.num_devices, self.num_slots),
             neighbor_table=self.receivers.blank_table(models),
             beliefs=scenario.privacy.start(self.protocol, initial, random),
@@ -139,30 +124,15 @@ class Simulation:
         participation = self.availability.advance(
             participation, motion.present, info["energy_j"], duration_s, random
         )
-        neighbors, gains = self._surroundings(motion, participation.active, state.device_id, random)
-        update = self._train(models, device_data, participation.active, random)
-        poisoned = self.adversary.poisoned_models(state.announcement, evidence.exchanges)
-        announcement = self.adversary.announce(
-            update, poisoned, device_data, participation.active, random
-        )
-        reports, usual_loss = note_reports(
-            state.reports,
-            neighbors.device[:, : scenario.num_agents],
-            announcement.loss,
-            random.round,
-        )
-        next_state = State(
+        next_state = self._prepare(
+            models,
+            poisoned_models=self.adversary.poisoned_models(state.announcement, evidence.exchanges),
             random=random,
             device_id=state.device_id,
             motion=motion,
             participation=participation,
-            neighbors=neighbors,
-            gains=gains,
             device_data=device_data,
-            update=update,
-            announcement=announcement,
-            reports=reports,
-            usual_loss=usual_loss,
+            reports=state.reports,
             own_loss=loss,
             mail=mail,
             neighbor_table=neighbor_table,
@@ -211,12 +181,39 @@ class Simulation:
         results = self.devices.test(state.update.start, state.device_data, state.random)
         return self.agent_rows(state).results(results)
 
-    def _surroundings(
-        self, motion: Motion, active: Tensor, device_id: Tensor, random: Random
-    ) -> tuple[Peers, Gains]:
-        k = self.scenario.network.num_neighbors
+    def _prepare(
+        self,
+        models: Tensor,
+        poisoned_models: Tensor | None,
+        random: Random,
+        device_id: Tensor,
+        motion: Motion,
+        participation: Participation,
+        device_data: Tree,
+        reports: NeighborTable,
+        **kept: Tree,
+    ) -> State:
+        """Devices find their neighbors, train and report. The agents act on what results."""
+        active, k = participation.active, self.scenario.network.num_neighbors
         neighbors = nearest_neighbors(motion.position_m, active, device_id, k)
-        return neighbors, self.physical_layer.gains(neighbors.device, motion.position_m, random)
+        update = self._train(models, device_data, active, random)
+        announcement = self.adversary.announce(update, poisoned_models, device_data, active, random)
+        of_agents = neighbors.device[:, : self.devices.num_agents]
+        reports, usual_loss = note_reports(reports, of_agents, announcement.loss, random.round)
+        return State(
+            random=random,
+            device_id=device_id,
+            motion=motion,
+            participation=participation,
+            neighbors=neighbors,
+            gains=self.physical_layer.gains(neighbors.device, motion.position_m, random),
+            device_data=device_data,
+            update=update,
+            announcement=announcement,
+            reports=reports,
+            usual_loss=usual_loss,
+            **kept,
+        )
 
     def _train(self, models: Tensor, device_data: Tree, active: Tensor, random: Random) -> Update:
         update = self.devices.train(models, self.devices.draw(device_data, random), random)

@@ -42,7 +42,7 @@ class Machine:
             rewarded = scenario.data.num_scored
         num_forwards = (
             devices.num_learners * batch_size * passes
-            + network.num_honest * rewarded
+            + devices.num_agents * rewarded
             + network.num_byzantine * batch_size
         )
         num_features = devices.task.test.inputs.shape[-1]

@@ -4,12 +4,9 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-
-import torch
 
 Side = Callable[[float], float]
 """Works for about the given seconds, and returns the seconds that one call took."""
@@ -49,16 +46,6 @@ class Stopwatch:
         """Each side's median milliseconds per call. Turns alternate, so a slow spell hits all."""
         laps = [[each(self.seconds / self.turns) for each in sides] for _ in range(self.turns)]
         return [1000 * statistics.median(times) for times in zip(*laps, strict=True)]
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def python(*arguments: str) -> str:

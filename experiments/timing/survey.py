@@ -11,13 +11,14 @@ import pandas as pd
 import torch
 
 from cflenv.common.names import unknown
+from cflenv.common.torch_settings import threads
 from cflenv.envs.batched import BatchedEnv
 from cflenv.experiments.timing.kernels import kernels
 from cflenv.experiments.timing.limits import Machine
 from cflenv.experiments.timing.memory import memory
 from cflenv.experiments.timing.peers import against_peers, peer_process
 from cflenv.experiments.timing.steppers import ADAPTERS, crowd, stepper
-from cflenv.experiments.timing.stopwatch import Row, Stopwatch, python, side, threads
+from cflenv.experiments.timing.stopwatch import Row, Stopwatch, python, side
 from cflenv.scenario import Scenario, load_scenario
 
 _FAMILIES = ("learner", "aggregation", "attack", "privacy", "clock")

@@ -3,4 +3,4 @@
 from cflenv.policies.baselines import simple, trust
 from cflenv.policies.baselines.baseline import Act, Baseline
 
-__all__ = ["Act", "Baseline", "simple", "trust"]
+__all__ = ["Act", "Baseline"]

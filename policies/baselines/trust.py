@@ -82,9 +82,9 @@ class Remembering(Baseline):
         return with_full_observations(scenario)
 
     def begin(self, env: BatchedEnv) -> Act:
-        capacity = min(env.scenario.network.num_devices, _MAX_REMEMBERED)
+        size = env.scenario.network.num_devices, _MAX_REMEMBERED
         rows, rounds = torch.empty(1, env.num_networks * env.num_agents), count()
-        table = NeighborTable.blank(rows, capacity, {"heard": 0.0, "good": 0.0})
+        table = NeighborTable.blank(rows, *size, {"heard": 0.0, "good": 0.0})
         costs = cost_factors_in(env.simulation)
         factors = [each / self.budget for each in costs[: self.num_links]]
 
