@@ -4,7 +4,7 @@ import gymnasium
 import lazy_loader
 import pettingzoo
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The names in __init__.pyi load on first use, so that start-up does not wait for torch.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
