@@ -2,29 +2,28 @@
 
 import copy
 import math
+import struct
 import warnings
+import zlib
 from abc import abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
-from torch.overrides import TorchFunctionMode
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cflenv.common.randomness import Random
 from cflenv.learning.models import Architecture, Gradient, Model, WeightSpread
+from cflenv.learning.module_checks import check, input_dtype, needs_two_samples, probe
+from cflenv.learning.module_randomness import Seeded
+from cflenv.learning.spectral_norm import make_spectral_norms_exact
 
 # Passing this many samples at a time bounds the memory of activations.
 _SAMPLES_PER_PASS = 4096
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-_SAMPLERS = {
-    *(torch.rand, torch.randn, torch.randint, torch.randperm, torch.rand_like, torch.randn_like),
-    *(torch.normal, torch.bernoulli, torch.multinomial),
-    *(Tensor.uniform_, Tensor.normal_, Tensor.bernoulli_, Tensor.random_, Tensor.exponential_),
-}
 
 
 class TorchModel(Model):
@@ -71,7 +70,9 @@ class Module(TorchModel):
     """From ``[samples, *input_shape]`` to ``[samples, outputs]``. A file cannot hold it."""
 
     def make(self, input_shape: tuple[int, ...], num_outputs: int) -> nn.Module:
-        return copy.deepcopy(self.module)
+        # A tensor with a history cannot be copied.
+        copies = {id(each): each.detach().clone() for each in _attributes(self.module).values()}
+        return copy.deepcopy(self.module, copies)
 
 
 class Functional(Architecture):
@@ -80,8 +81,19 @@ class Functional(Architecture):
     def __init__(self, model: TorchModel, input_shape: tuple[int, ...], num_outputs: int) -> None:
         self.model, self.input_shape, self.num_outputs = model, input_shape, num_outputs
         self.module = self._make(seed=0)
-        self.shapes = {name: each.shape for name, each in _trainable(self.module).items()}
-        self._sizes = [shape.numel() for shape in self.shapes.values()]
+        check(self.module, input_shape, num_outputs)
+        self._needs_two_samples = needs_two_samples(self.module, input_shape, num_outputs)
+        self._input_dtype, self._attributes = input_dtype(self.module), _attributes(self.module)
+        self._trainable = _trainable(self.module)
+        self._sizes = [each.numel() for each in self._trainable]
+        # A tied parameter has a name in each of its layers, but a layer that is used twice has one.
+        places = {id(each): place for place, each in enumerate(self._trainable)}
+        self._places = {
+            name: places[id(each)]
+            for prefix, layer in self.module.named_modules()
+            for name, each in layer.named_parameters(prefix, recurse=False, remove_duplicate=False)
+            if each.requires_grad
+        }
         self.num_weights = sum(self._sizes)
         if not self.num_weights:
             raise ValueError("the model has no trainable parameters")
@@ -91,14 +103,15 @@ class Functional(Architecture):
                 torch.zeros(2, self.num_weights), torch.ones(2, math.prod(input_shape)), abs
             )
         except RuntimeError as error:
-            # Recurrent and attention layers, and branches on values, have no batched form.
+            # Recurrent layers, noise, and branches on values have no batched form.
             warnings.warn(f"models will run one at a time, which is slow: {error}", stacklevel=1)
             self.is_vectorized = False
 
     def initial(self, random: Random) -> Tensor:
         seeds = [int(each.integers(2**62)) for each in random.generators("initial model")]
         rows = [
-            nn.utils.parameters_to_vector(_trainable(self._make(seed)).values()) for seed in seeds
+            torch.cat([each.flatten().float() for each in _trainable(self._make(seed))])
+            for seed in seeds
         ]
         self.module.to(random.key.device)
         return torch.stack(rows).detach().to(random.key.device)
@@ -115,7 +128,7 @@ class Functional(Architecture):
             outputs = forward(weights, inputs)
         else:
             outputs = torch.stack(
-                [*map(self._forward, weights, inputs.expand(len(weights), -1, -1))]
+                [*map(self._forward_alone, weights, inputs.expand(len(weights), -1, -1))]
             )
         return outputs.reshape(*leading, *outputs.shape[1:])
 
@@ -146,64 +159,48 @@ class Functional(Architecture):
         (per_sample,) = pull_back(loss_gradient(outputs))
         return Gradient(outputs, per_sample.sum(-2), per_sample.square().sum(-2))
 
-    def _forward(self, weights: Tensor, inputs: Tensor) -> Tensor:
-        pieces = zip(self.shapes.items(), weights.split(self._sizes), strict=True)
-        parameters = {name: piece.view(shape) for (name, shape), piece in pieces}
-        return functional_call(self.module, parameters, inputs.unflatten(-1, self.input_shape))
+    def _forward_alone(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        """Noise is seeded by the pass's own values, which follow from the episode's seed."""
+        sums = (each.detach().sum().nan_to_num().item() for each in (weights, inputs))
+        return self._forward(weights, inputs, zlib.crc32(struct.pack("2d", *sums)))
+
+    def _forward(self, weights: Tensor, inputs: Tensor, seed: int = 0) -> Tensor:
+        pieces = [
+            _cast(piece.view(like.shape), like.dtype)
+            for piece, like in zip(weights.split(self._sizes), self._trainable, strict=True)
+        ]
+        # Attributes are listed to be put back, or they would keep tensors of this pass.
+        tensors = self._attributes | {name: pieces[place] for name, place in self._places.items()}
+        # This is always a copy, since a layer may work in place.
+        samples = torch.cat([inputs] * (2 if self._needs_two_samples and len(inputs) == 1 else 1))
+        samples = _cast(samples, self._input_dtype).unflatten(-1, self.input_shape)
+        # Fused attention has neither a batched form nor a second derivative.
+        with Seeded(seed), sdpa_kernel(SDPBackend.MATH):
+            outputs = functional_call(self.module, tensors, samples, tie_weights=False)
+        return outputs.reshape(len(samples), self.num_outputs)[: len(inputs)].to(weights.dtype)
 
     def _make(self, seed: int) -> nn.Module:
-        with _DrawFrom(torch.Generator().manual_seed(seed)), torch.no_grad():
-            module = self.model.make(self.input_shape, self.num_outputs).cpu().float().eval()
-            # A first pass sizes lazy layers, and shows whether the module fits.
-            outputs = _first_pass(module, self.input_shape)
-        _refuse_batch_statistics(module)
-        if not isinstance(outputs, Tensor) or outputs.shape != (2, self.num_outputs):
-            got = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
-            raise ValueError(
-                f"for 2 samples the model must give a tensor of shape (2, {self.num_outputs}), "
-                f"but gave {got}"
-            )
+        with Seeded(seed), torch.no_grad():
+            module = self.model.make(self.input_shape, self.num_outputs).cpu().eval()
+            make_spectral_norms_exact(module)
+            probe(module, self.input_shape, [1, 1])  # This sizes lazy layers.
         return module
 
 
-def _trainable(module: nn.Module) -> dict[str, Tensor]:
-    return {name: each for name, each in module.named_parameters() if each.requires_grad}
+def _trainable(module: nn.Module) -> list[nn.Parameter]:
+    return [each for each in module.parameters() if each.requires_grad]
 
 
-def _first_pass(module: nn.Module, input_shape: tuple[int, ...]) -> object:
-    before = {
-        name: each.clone()
-        for name, each in module.named_buffers()
-        if not nn.parameter.is_lazy(each)
+def _attributes(module: nn.Module) -> dict[str, Tensor]:
+    """Tensors that are neither parameters nor buffers, such as what ``weight_norm`` computes."""
+    return {
+        f"{prefix}.{name}".lstrip("."): each
+        for prefix, layer in module.named_modules()
+        for name, each in vars(layer).items()
+        if isinstance(each, Tensor)
     }
-    try:
-        outputs = module(torch.ones(2, *input_shape))
-    except RuntimeError as error:
-        raise ValueError(f"the model fails on inputs of shape {input_shape}: {error}") from error
-    for name, buffer in before.items():
-        if not torch.equal(buffer, module.get_buffer(name)):
-            raise ValueError(f"the model changes its buffer {name!r}, but it must be stateless")
-    return outputs
 
 
-def _refuse_batch_statistics(module: nn.Module) -> None:
-    for name, layer in module.named_modules():
-        if isinstance(layer, _BATCH_NORMS) or getattr(layer, "track_running_stats", False):
-            raise ValueError(
-                f"the model's layer {name!r} is a {type(layer).__name__}, whose statistics are not "
-                "weights that devices could exchange; use GroupNorm or LayerNorm"
-            )
-
-
-class _DrawFrom(TorchFunctionMode):
-    """Sends the draws of torch's initializers to a generator other than the global one."""
-
-    def __init__(self, generator: torch.Generator) -> None:
-        super().__init__()
-        self.generator = generator
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = dict(kwargs or {})
-        if (func in _SAMPLERS or "generator" in kwargs) and kwargs.get("generator") is None:
-            kwargs["generator"] = self.generator
-        return func(*args, **kwargs)
+def _cast(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """A float32 module computes in the caller's precision, and any other in its own."""
+    return values if dtype == torch.float32 else values.to(dtype)
