@@ -211,7 +211,8 @@ def test_noise_follows_the_seed_and_leaves_global_randomness_alone(noisy):
     for _ in range(2):
         torch.rand(1)
         before = torch.get_rng_state()
-        env = light_env(settings, 1)
+        env = cflenv.batched_env(cflenv.load_scenario("small", settings | {"data.downsample": 7}))
+        env.reset(0)
         rewards.append(env.step(ask(env, 1)).rewards)
         assert torch.equal(torch.get_rng_state(), before)
     assert torch.equal(*rewards)
