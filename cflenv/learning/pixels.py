@@ -21,7 +21,7 @@ def scale_pixels(parts: dict[str, NDArray[Any]], pixels: bool | None) -> list[ND
     """
     if pixels is None:
         found = {name for name, part in parts.items() if _are_pixels(part)}
-        misfits = [name for name in parts if name not in found and not _fit_pixels(parts[name])]
+        misfits = [name for name, part in parts.items() if not _in_range(part)]
         if misfits and (as_bytes := [name for name in found if parts[name].dtype == np.uint8]):
             raise ValueError(
                 f"{as_bytes[0]} holds bytes, but {misfits[0]} holds other values than pixels of "
@@ -47,10 +47,6 @@ def _are_pixels(samples: NDArray[Any]) -> bool:
         return is_bright and peaks.size >= _LEAST_COLUMNS and _fit_bytes(samples)
     # Resizing an image leaves fractions.
     return is_bright or (peaks.max() >= _LEAST_PEAK and _fit_bytes(samples))
-
-
-def _fit_pixels(samples: NDArray[Any]) -> bool:
-    return _fit_bytes(samples) or (_in_range(samples) and samples.max() <= 1)
 
 
 def _in_range(samples: NDArray[Any]) -> bool:

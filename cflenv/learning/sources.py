@@ -63,10 +63,17 @@ def _read_folder(folder: Path) -> Dataset:
 def _read_file(path: Path) -> Dataset:
     if path.name.lower().endswith((".tar.gz", ".tgz", ".tar")):
         return _read_cifar(_unpack_cifar(path))
-    if set_of(path) is not None:
+    if set_of(path) is not None and not _holds_several_arrays(path):
         return _read_four(path)
     with path.open("rb") as opened:
         return _read_npz(opened)
+
+
+def _holds_several_arrays(path: Path) -> bool:
+    if path.suffix.lower() != ".npz":
+        return False
+    with path.open("rb") as file, _open_npz(file) as arrays:
+        return len(arrays.files) > 1
 
 
 def _read_four(source: Path) -> Dataset:

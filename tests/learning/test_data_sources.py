@@ -78,6 +78,60 @@ def test_files_give_back_their_images(tmp_path, layout):
     assert np.array_equal(data.y_test, LABELS[:4])
 
 
+def four_files(prefix, images, labels):
+    """``images`` and ``labels`` are each the end of a name, and the content."""
+    return {
+        f"{prefix}-{split}-{ending}": content
+        for split in ("train", "test")
+        for ending, content in (images, labels)
+    }
+
+
+def emnist(split, labels):
+    images = "images-idx3-ubyte.gz", gzip.compress(idx(IMAGES.transpose(0, 2, 1)))
+    files = four_files(f"emnist-{split}", images, ("labels-idx1-ubyte", idx(labels)))
+    return files | {f"emnist-{split}-mapping.txt": b"1 65 97\n"}
+
+
+# QMNIST has eight integers for each image, of which the class is the first.
+QMNIST_LABELS = np.r_[0xC02, 12, 8, np.c_[LABELS, np.full((12, 7), 2578)].ravel()].astype(">i4")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        emnist("letters", LABELS + 1),
+        four_files(
+            "qmnist",
+            ("images-idx3-ubyte", idx(IMAGES)),
+            ("labels-idx2-int.gz", gzip.compress(QMNIST_LABELS.tobytes())),
+        ),
+        four_files("kmnist", ("imgs.npz", npz(arr_0=IMAGES)), ("labels.npz", npz(arr_0=LABELS))),
+    ],
+)
+def test_sets_like_mnist_are_found_and_stand_upright(tmp_path, files):
+    data = read_dataset(write(tmp_path, files | {f"._{max(files)}": b"left by macOS"}))
+    assert np.array_equal(data.x_train[:, 0], IMAGES)
+    assert np.array_equal(data.y_test, LABELS)
+    (tmp_path / max(files)).unlink()
+    with pytest.raises(FileNotFoundError, match=f"has no {max(files).partition('labels')[0]}lab"):
+        read_dataset(str(tmp_path))
+
+
+def test_one_of_several_sets_in_a_folder_is_chosen_by_a_file(tmp_path):
+    folder = write(tmp_path, emnist("letters", LABELS + 1) | emnist("digits", LABELS % 2))
+    with pytest.raises(ValueError, match=r"several data sets.*emnist-digits-.*emnist-letters-"):
+        read_dataset(folder)
+    for split, classes in (("letters", [1, 2, 3]), ("digits", [0, 1])):
+        data = read_dataset(f"{folder}/emnist-{split}-train-images-idx3-ubyte.gz")
+        assert data.classes.tolist() == classes
+
+
+def test_a_whole_set_may_be_named_like_a_part_of_one(tmp_path):
+    data = read_dataset(write(tmp_path, {"my_train_images.npz": NPZ}) + "/my_train_images.npz")
+    assert np.array_equal(data.x_train[:, 0], IMAGES)
+
+
 @pytest.mark.parametrize("files", [CIFAR_FILES, {"cifar-10-binary.tar.gz": tar(CIFAR_FILES)}])
 def test_cifar_keeps_its_colors_through_to_a_step(tmp_path, files):
     settings = {"data.source": write(tmp_path, files), "data.validation_size": 3}
