@@ -9,36 +9,46 @@ from cflenv.scenario import Scenario, ScenarioError
 from cflenv.simulation.bandwidth import sized_radio
 from cflenv.simulation.devices import Devices
 
+# Unset, these follow the data or the model. Older files spell them out.
+_FOLLOWING = ("radio.bandwidth_hz", "data.validation_size", "partition.samples_per_device")
+
 
 def differences(scenario: Scenario, other: Scenario) -> dict[str, Any]:
     """The values of ``scenario`` where ``other`` has different ones; None for one that is unset.
 
-    Where the kinds differ, the settings that only one of them has are left out.
+    Where the kinds differ, the settings that only one of them has are left out. An unset
+    value equals the one that gives the same episodes.
 
     >>> differences(Scenario(name="mine", num_rounds=5), Scenario())
     {'num_rounds': 5}
     """
     ours, theirs = flat_settings(scenario), flat_settings(other)
+    # Other data is a difference anyway, and is not worth loading.
+    if all(ours.get(key) == theirs.get(key) for key in ("data.kind", "data.source")):
+        ours, theirs = _filled_in(scenario, ours, theirs), _filled_in(other, theirs, ours)
 
     def counts(key: str) -> bool:
         kind = f"{key.partition('.')[0]}.kind"
         return ours.get(kind) == theirs.get(kind) or (key in ours and key in theirs)
 
-    keys = list(filter(counts, ours | theirs))
-    if _same_bandwidth(scenario, other):
-        keys = [key for key in keys if not key.startswith("radio.bandwidth")]
+    keys = filter(counts, ours | theirs)
     return {key: ours.get(key) for key in keys if ours.get(key) != theirs.get(key)}
 
 
-def _same_bandwidth(first: Scenario, second: Scenario) -> bool:
-    """Whether one sets the very bandwidth that the other follows its model to, as old files do."""
-    given, following = sorted([first, second], key=lambda each: each.radio.bandwidth_hz is None)
-    if given.radio.bandwidth_hz is None or following.radio.bandwidth_hz is not None:
-        return False
-    if (first.data, first.model) != (second.data, second.model):
-        return False
-    num_weights = Devices(following, torch.device("cpu")).num_weights
-    return sized_radio(following, num_weights).bandwidth_hz == given.radio.bandwidth_hz
+def _filled_in(scenario: Scenario, ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    """``ours``, with each value of ``theirs`` that the scenario comes to by leaving it unset."""
+    unset = [key for key in _FOLLOWING if ours.get(key) is None and theirs.get(key) is not None]
+    if not unset:
+        return ours
+    devices = Devices(scenario, torch.device("cpu"))
+    implied = {
+        "radio.bandwidth_hz": sized_radio(scenario, devices.num_weights).bandwidth_hz,
+        **devices.task.implied_settings(scenario.partition, scenario.network.num_devices),
+    }
+    same = [key for key in unset if implied.get(key) == theirs[key]]
+    if "radio.bandwidth_hz" in same:
+        same.append("radio.bandwidth_per_weight_hz")  # It counts for nothing beside a set one.
+    return ours | {key: theirs[key] for key in same}
 
 
 def spelled_out(settings: dict[str, Any]) -> str:

@@ -10,9 +10,7 @@ from pydantic import ValidationInfo, field_validator
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, embedding, one_hot
 
-from cflenv.common.bounds import (
-    Count,
-)
+from cflenv.common.bounds import Count
 from cflenv.common.primitives import look_up
 from cflenv.common.randomness import Random
 from cflenv.common.settings import locate
@@ -37,7 +35,7 @@ class Labelled(Data):
     """Side of the square of pixels that is averaged into one. Vectors stay as they are."""
     validation_size: Count | None = None
     """Training samples that are set aside, evenly by class, as the common validation set. Unset:
-    100, but no more than a fifth of any class."""
+    100, but at least one sample and at most a fifth of each class."""
 
     @abstractmethod
     def read(self) -> Dataset: ...
@@ -123,6 +121,12 @@ class Classification(Task):
 
     def deal(self, partition: Partition, num_devices: int, random: Random) -> Tree:
         return self.dealer(partition, num_devices, random)
+
+    def implied_settings(self, partition: Partition, num_devices: int) -> dict[str, int | None]:
+        return {
+            "data.validation_size": self.dealer.implied_validation_size(),
+            "partition.samples_per_device": self.dealer.implied_samples(partition, num_devices),
+        }
 
     def draw(
         self, device_data: Tree, random: Random, stream: str, num_devices: int, size: int

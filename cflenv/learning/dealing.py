@@ -32,11 +32,12 @@ class Dealer:
     def __init__(self, labels: Indices, validation_size: int | None) -> None:
         self.labels = labels
         place = _place_in_class(labels)
-        in_turn = np.lexsort((labels, place))
+        self._in_turn = in_turn = np.lexsort((labels, place))
         if validation_size is None:
             sizes = np.bincount(labels)
             spare = np.maximum(sizes // _ROWS_PER_VALIDATION_ROW, sizes > 1)
-            self.held_out = in_turn[(place < spare[labels])[in_turn]][:USUAL_VALIDATION_SIZE]
+            size = max(USUAL_VALIDATION_SIZE, len(sizes))
+            self.held_out = in_turn[(place < spare[labels])[in_turn]][:size]
             if not len(self.held_out):
                 raise ValueError("no class has a second training sample to validate on")
         elif validation_size < len(labels):
@@ -66,6 +67,18 @@ class Dealer:
         own_validation = stack(validation)[:, None] if partition.names_rows else None
         return Shares(stack(rows), stack(count), own_validation)
 
+    def implied_samples(self, partition: Partition, num_devices: int) -> int | None:
+        """The ``samples_per_device`` that deals the same rows as leaving it unset, if any does."""
+        if partition.names_rows:
+            return min(partition.max_samples, max(len(self.labels) // num_devices, 1))
+        has_enough = partition.has_enough(self.labels[self.kept], num_devices)
+        return partition.max_samples if has_enough else None
+
+    def implied_validation_size(self) -> int | None:
+        """The ``validation_size`` that holds these very rows out, if any does."""
+        size = len(self.held_out)
+        return size if np.array_equal(self.held_out, self._in_turn[:size]) else None
+
     def _deal_kept(
         self, partition: Partition, num_devices: int, generator: np.random.Generator
     ) -> tuple[Indices, Indices, Indices]:
@@ -80,7 +93,7 @@ class Dealer:
         self, partition: Partition, num_devices: int, generator: np.random.Generator
     ) -> tuple[Indices, Indices, Indices]:
         if partition.samples_per_device is None:
-            share = min(partition.max_samples, max(len(self.labels) // num_devices, 1))
+            share = self.implied_samples(partition, num_devices)
             partition = partition.model_copy(update={"samples_per_device": share})
         # A partition may well sort or shuffle its labels in place.
         named = partition(self.labels.copy(), num_devices, generator)

@@ -18,6 +18,7 @@ from cflenv.learning.classification import Classification, Images
 from cflenv.learning.objective import Objective
 from cflenv.learning.online import TEST_SHAPE, VALIDATION_SHAPE, Online, common_random
 from cflenv.learning.partitions import Partition
+from cflenv.learning.task import Task
 
 
 class DriftingDigits(Online, Images):
@@ -77,6 +78,10 @@ class DriftingClassification(Classification):
 
     def deal(self, partition: Partition, num_devices: int, random: Random) -> Tensor:
         return self.settings.draw_ellipses(random, num_devices, self._num_traits)
+
+    def implied_settings(self, partition: Partition, num_devices: int) -> dict[str, int | None]:
+        undealt = Task.implied_settings(self, partition, num_devices)
+        return super().implied_settings(partition, num_devices) | undealt
 
     def draw(
         self, device_data: Tensor, random: Random, stream: str, num_devices: int, size: int

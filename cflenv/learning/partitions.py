@@ -52,11 +52,14 @@ class Partition(Part):
         """Whether it matters which rows a device gets. The kinds here mind only their classes."""
         return type(self).__call__.__module__ != __name__
 
+    def has_enough(self, labels: Indices, num_devices: int) -> bool:
+        """Whether every device gets ``max_samples``, even if that is not asked for."""
+        sizes = np.unique(labels, return_counts=True)[1]
+        return bool(sizes.min() >= self.max_samples * max(1, _AMPLE * num_devices / len(sizes)))
+
     def _deal(self, labels: Indices, wanted: Indices, generator: np.random.Generator) -> Indices:
         """A row of the wanted class for each entry of ``[devices, samples]``."""
-        sizes = np.unique(labels, return_counts=True)[1]
-        is_ample = sizes.min() >= max(wanted.shape[1], _AMPLE * wanted.size / len(sizes))
-        may_repeat = is_ample or self.samples_per_device is not None
+        may_repeat = self.samples_per_device is not None or self.has_enough(labels, len(wanted))
         rows = np.full(wanted.shape, -1)
         for label in np.unique(wanted):
             places = np.flatnonzero(wanted == label)
@@ -74,9 +77,12 @@ class Iid(Partition):
         self, labels: Indices, num_devices: int, generator: np.random.Generator
     ) -> Indices:
         rows, shape = generator.permutation(len(labels)), (num_devices, self.max_samples)
-        if self.samples_per_device is None and len(rows) < num_devices * self.max_samples:
+        if self.samples_per_device is None and not self.has_enough(labels, num_devices):
             return _fill(np.array_split(rows, num_devices), self.max_samples)
         return np.resize(rows, shape)
+
+    def has_enough(self, labels: Indices, num_devices: int) -> bool:
+        return len(labels) >= num_devices * self.max_samples
 
 
 class Dirichlet(Partition):

@@ -47,6 +47,10 @@ class Task(Loss):
         """``[samples, pixels]``, if the samples are labelled images."""
         return None
 
+    def implied_settings(self, partition: Partition, num_devices: int) -> dict[str, int | None]:
+        """For settings that may be unset, the value that gives the same episodes, if any does."""
+        return {"partition.samples_per_device": partition.max_samples}
+
     def advance(
         self, device_data: Tree, objective: Objective, weights: Tensor, random: Random
     ) -> Tree:
