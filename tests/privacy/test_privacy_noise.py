@@ -105,7 +105,8 @@ def all_that_others_see(scenario, monkeypatch, released):
 
     def deal(*arguments, original=Classification.deal):
         data = original(*arguments)
-        data[:, 0] = data[:, int(replaying)]
+        for table in (data.rows, data.count):
+            table[:, 0] = table[:, int(replaying)]
         return data
 
     with monkeypatch.context() as patch:
