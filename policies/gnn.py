@@ -38,6 +38,10 @@ _WRONG_ALGORITHM = (
     "GNNPolicy has no Q-network and no memory, so it trains with PPO or A2C; "
     'give SAC, TD3 and DDPG "MultiInputPolicy", and RecurrentPPO "MultiInputLstmPolicy"'
 )
+_SCORES_ONLY = (
+    'GNNPolicy gives link scores: train it with action.kind = "scores", '
+    "and it then plays under any action"
+)
 
 
 class GNNPolicy(MultiInputActorCriticPolicy):
@@ -70,8 +74,10 @@ class GNNPolicy(MultiInputActorCriticPolicy):
     ) -> None:
         if layer not in BODIES:
             raise ValueError(unknown("layer", layer, BODIES))
-        if len(action_space.shape or ()) != 1:
+        if len(action_space.shape or ()) > 1:
             raise ValueError("GNNPolicy acts for one device at a time: train it on cflenv.sb3_env")
+        if not isinstance(action_space, spaces.Box):
+            raise ValueError(_SCORES_ONLY)
         _check_graph_space(observation_space)
         if "n_critics" in kwargs:
             raise ValueError(_WRONG_ALGORITHM)

@@ -109,7 +109,7 @@ def play_panel(panel: Panel, seeds: range, num_rounds: int) -> Run:
     state, task = _with_own_starts(env, *STARTS[panel.start]), env.simulation.devices.task
     assert isinstance(task, RegressionTask)
     # The graph is fixed, so scores play no part.
-    scores = torch.zeros(len(seeds), env.num_agents, *env.action_space.shape)
+    scores = torch.zeros(len(seeds), env.num_agents, env.scenario.network.num_neighbors)
     rounds = []
     for _ in range(num_rounds):
         state, _ = env.simulation.step(state, scores)

@@ -68,7 +68,8 @@ class Random(Ranking):
     """Asks neighbors at random."""
 
     def merit(self, observations: Arrays, env: BatchedEnv) -> np.ndarray:
-        draws = env.world.random.uniform("random policy", env.num_agents, *env.action_space.shape)
+        k = env.scenario.network.num_neighbors
+        draws = env.world.random.uniform("random policy", env.num_agents, k)
         return draws.flatten(0, 1).numpy(force=True)
 
 
