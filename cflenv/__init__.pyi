@@ -1,3 +1,4 @@
+from .action import Action as Action
 from .aggregation import PerDeviceRule as PerDeviceRule
 from .aggregation import Rule as Rule
 from .aggregation import aggregate as aggregate

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from cflenv.action.kinds import Action, Scores
 from cflenv.aggregation import Rule
 from cflenv.aggregation.averaging import Mean
 from cflenv.attacks import Attack
@@ -70,6 +71,7 @@ class Scenario(Settings):
     aggregation: Rule = Mean()
     attack: Attack = RandomWeights()
     privacy: Privacy = Estimate()
+    action: Action = Scores()
     observation: Observation = Full()
     reward: Reward = Yang()
 
@@ -89,6 +91,7 @@ class Scenario(Settings):
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         self.links.check(self.network)
+        self.action.check(self.links)
         return self
 
     @property

@@ -8,6 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
+from cflenv.action import as_scores
 from cflenv.common.names import unknown
 from cflenv.common.torch_settings import standard_settings
 from cflenv.envs.batched import BatchedEnv
@@ -70,6 +73,12 @@ def as_player(policy: PolicyLike, scenario: Scenario | None = None) -> Player:
         "a policy is a baseline's name, a checkpoint's path, an SB3 model or a callable, "
         f"got {type(policy).__name__}"
     )
+
+
+def checked_output(output: Any, env: BatchedEnv, num_rows: int) -> Tensor:
+    """A policy gives link scores ``[rows, k]``, or else actions of the environment's own."""
+    k = env.scenario.network.num_neighbors
+    return as_scores(output, (num_rows, k), (num_rows, *(env.action_space.shape or ())))
 
 
 def own_scenario(policies: Mapping[str, PolicyLike]) -> Scenario:

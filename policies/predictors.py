@@ -1,17 +1,21 @@
 """Playing an SB3 model, recurrent or not, per device or per team."""
 
+import inspect
+import math
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
+from cflenv.action import action_space, num_options
 from cflenv.common.torch_settings import standard_settings
 from cflenv.envs.batched import BatchedEnv
-from cflenv.envs.conversion import Arrays
+from cflenv.envs.conversion import Arrays, team_spaces
 from cflenv.policies.baselines import Act
 from cflenv.policies.budget import cost_factors_in
 from cflenv.policies.differences import differences
@@ -20,6 +24,8 @@ from cflenv.policies.sb3_wrappers import Stage, observation_stages
 from cflenv.scenario import Scenario
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
+
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,10 @@ class Predictor:
         return replace(self, model=deepcopy(self.model, memo))
 
     def __call__(self, env: BatchedEnv) -> Act:
+        team, entries = self._layout(env)
         model, memory = self._fitted_to(env), None
-        team = model.action_space.shape[:-1]
+        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        takes_masks &= num_options(model.action_space) is not None
         transforms = [stage() for stage in self.stages]
 
         @standard_settings()
@@ -59,10 +67,35 @@ class Predictor:
                 given = transform(given)
             if isinstance(given, dict):
                 given = {key: given[key] for key in model.observation_space}
-            actions, memory = model.predict(given, state=memory, deterministic=True)
-            return actions.reshape(-1, actions.shape[-1])
+            masks = {"action_masks": _masks(env, observations, team)} if takes_masks else {}
+            actions, memory = model.predict(given, state=memory, deterministic=True, **masks)
+            return actions.reshape(-1, *entries)
 
         return act
+
+    def _layout(self, env: BatchedEnv) -> tuple[Shape, Shape]:
+        """The axis of the model's team, if it acts for one, and the shape of a device's action."""
+        space, k = self.model.action_space, env.scenario.network.num_neighbors
+        if num_options(space) is not None:
+            if space not in (env.action_space, team_spaces(env)[1]):
+                raise ValueError(
+                    f"the model acts in {space}, but a device of this scenario in "
+                    f"{env.action_space}; give it the action and network that it was trained with"
+                )
+            team: Shape = () if space == env.action_space else (env.num_agents,)
+            return team, env.action_space.shape or ()
+        team, width = space.shape[:-1], space.shape[-1]
+        if team and team != (env.num_agents,):
+            raise ValueError(
+                f"the model acts for a team of {team[0]} devices, "
+                f"but this scenario has {env.num_agents}"
+            )
+        if width != k and (self.stages or not isinstance(self.model, GNNPolicy)):
+            raise ValueError(
+                f"the model was built for network.num_neighbors = {width}, but this scenario has "
+                f"{k}; only a GNNPolicy on unwrapped observations fits any number"
+            )
+        return team, (k,)
 
     def _fitted_to(self, env: BatchedEnv) -> Any:
         model, space, offered = self.model, self.model.observation_space, env.observation_space
@@ -72,29 +105,27 @@ class Predictor:
                 f"the policy needs the observations {', '.join(missing)}, "
                 f"which observation.kind = {env.scenario.observation.kind!r} does not have"
             )
-        *team, k = model.action_space.shape
-        if team and team != [env.num_agents]:
-            raise ValueError(
-                f"the model acts for a team of {team[0]} devices, "
-                f"but this scenario has {env.num_agents}"
-            )
-        is_other_k = k != env.scenario.network.num_neighbors
-        if is_other_k and (self.stages or not isinstance(model, GNNPolicy)):
-            raise ValueError(
-                f"the model was built for network.num_neighbors = {k}, but this scenario has "
-                f"{env.scenario.network.num_neighbors}; only a GNNPolicy on unwrapped observations "
-                "fits any number"
-            )
+        k = env.scenario.network.num_neighbors
+        is_other_k = model.action_space.shape != (k,)
         is_elsewhere = self.origin and differences(self.origin, env.scenario)
         if isinstance(model, GNNPolicy) and (is_other_k or is_elsewhere):
             # The copy shares the weights.
             model = copy(model)
             if is_other_k:
                 model.observation_space = spaces.Dict([(key, offered[key]) for key in keys])
-                model.action_space = env.action_space
+                model.action_space = action_space(k)
             if model.cost_factors:
                 model.cost_factors = cost_factors_in(env.simulation)
         return model
+
+
+def _masks(env: BatchedEnv, observations: Arrays, team: Shape) -> np.ndarray:
+    """From the observations if they allow it, since a recording replays rows in any order."""
+    if "mutual" in observations:
+        masks = env.scenario.action.masks(torch.from_numpy(observations["mutual"] > 0))
+    else:
+        masks = env.action_masks()
+    return masks.reshape(-1, masks.shape[-1] * math.prod(team)).numpy(force=True)
 
 
 def _origin(model: BaseAlgorithm) -> Scenario | None:

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from torch import Tensor
 
-from cflenv.action import action_space, as_scores
+from cflenv.action import Decision, as_actions, as_scores
 from cflenv.common.randomness import episode_key
 from cflenv.common.tensors import map_tree
 from cflenv.common.torch_settings import standard_settings
@@ -38,9 +38,10 @@ class BatchedEnv:
         num_agents: The devices of each network that a policy drives.
         num_honest: Those that count in results.
         observation_space: Of one device.
-        action_space: Of one device: a score in [-1, 1] for each of its k neighbors.
+        action_space: Of one device, as the scenario's ``action`` sets it.
         state_space: Of one network's :meth:`state`.
         bandwidth_hz: W, whether the scenario sets it or it follows the model.
+        decision: What the actions of the last step meant.
         evidence: The updates and deliveries of the last step.
     """
 
@@ -66,8 +67,9 @@ class BatchedEnv:
         self.observation_space = spaces.Dict(
             list(self.scenario.observation.space(network.num_neighbors).items())
         )
-        self.action_space = action_space(network.num_neighbors)
+        self.action_space = self.scenario.action.space(network.num_neighbors)
         self.state_space = box(-MAX_OFFSET, MAX_OFFSET, 6 * network.num_devices + 1)
+        self.decision: Decision | None = None
         self.evidence: Evidence | None = None
         self._state: State | None = None
         self._seeds: list[int | None] = [None] * num_networks
@@ -107,21 +109,32 @@ class BatchedEnv:
 
     @standard_settings()
     def step(self, actions: Any) -> Step:
-        """Play a round. Scores ``[networks, agents, k]`` outside [-1, 1] count as they are.
+        """Play a round, on actions ``[networks, agents, ...]`` or on :meth:`from_scores`.
 
-        When an episode ends, ``info`` also holds the results of :meth:`test`.
+        Scores outside [-1, 1] count as they are. When an episode ends, ``info`` also holds the
+        results of :meth:`test`.
         """
         state = self.world
         if self.finished.any():
             raise ResetNeeded("the episode is over: call reset() before step()")
-        scores = as_scores(actions, (self.num_networks, self.num_agents, *self.action_space.shape))
+        self.decision = decision = self._decoded(actions)
         self.evidence = None  # The step can then reuse its memory.
-        self._state, result = self.simulation.step(state, scores.to(self.simulation.torch_device))
+        self._state, result = self.simulation.step(state, decision.scores)
         self._rounds += 1
         self.evidence = result.evidence
         info = result.info | self.test() if self.finished.any() else result.info
         truncated = self._state.random.round >= self.scenario.num_rounds
         return Step(self.simulation.observe(self._state), result.reward, truncated, info)
+
+    def from_scores(self, scores: Any) -> Decision:
+        """Link scores ``[networks, agents, k]`` as this round's actions, whatever their kind."""
+        mutual = self.simulation.mutual(self.world)
+        scores = as_scores(scores, tuple(mutual.shape)).to(mutual.device)
+        return self.scenario.action.from_scores(scores, mutual)
+
+    def action_masks(self) -> Tensor:
+        """Which options can have an effect, ``[networks, agents, options]``."""
+        return self.scenario.action.masks(self.simulation.mutual(self.world))
 
     @standard_settings()
     def test(self) -> dict[str, Tensor]:
@@ -160,6 +173,13 @@ class BatchedEnv:
     def finished(self) -> np.ndarray:
         """Which networks have played their last round."""
         return self._rounds >= self.scenario.num_rounds
+
+    def _decoded(self, actions: Any) -> Decision:
+        if isinstance(actions, Decision):
+            return actions
+        checked = as_actions(actions, self.action_space, self.num_networks, self.num_agents)
+        k = self.scenario.network.num_neighbors
+        return self.scenario.action.decode(checked.to(self.simulation.torch_device), k)
 
     def _checked_mask(self, mask: Any) -> np.ndarray:
         chosen = torch.as_tensor(mask).cpu().numpy()

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from cflenv.action import as_actions
 from cflenv.envs.batched import BatchedEnv, Step
 
 Arrays = dict[str, np.ndarray]
@@ -49,7 +50,16 @@ def team_means(info: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def team_spaces(env: BatchedEnv) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
     """The observation and action spaces of all agents as one."""
-    return (
-        batch_space(env.observation_space, env.num_agents),
-        batch_space(env.action_space, env.num_agents),
-    )
+    one, count = env.action_space, env.num_agents
+    # SB3 takes discrete actions only if they are flat.
+    if isinstance(one, spaces.MultiBinary):
+        team: spaces.Space[Any] = spaces.MultiBinary(count * one.shape[0])
+    else:
+        team = batch_space(one, count)
+    return batch_space(env.observation_space, count), team
+
+
+def split_team(actions: Any, team: spaces.Space[Any], env: BatchedEnv, *rows: int) -> Tensor:
+    """Checked actions of the ``team`` space, with a row for each agent of each network."""
+    shape = env.num_networks, env.num_agents, *(env.action_space.shape or ())
+    return as_actions(actions, team, *rows).reshape(shape)

@@ -22,6 +22,7 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
     """One network, whose agents are named ``agent_0`` and so on.
 
     Observation, action, reward, start and end are those of one device in ``cflenv/CFL-v0``.
+    Where an action is one of several options, observations also hold an ``action_mask``.
 
     Args:
         scenario: A scenario, a preset's name or the path of a TOML file.
@@ -46,16 +47,19 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
         self.possible_agents = [f"agent_{row}" for row in range(self.batched.num_agents)]
         self.agents: list[str] = []
         self.state_space = self.batched.state_space
+        observed, options = list(self.batched.observation_space.items()), self.batched.action_space
+        # For other spaces the key means something else: a 1 would force a bit on.
+        if isinstance(options, spaces.Discrete):
+            observed.append(("action_mask", spaces.Box(0, 1, (int(options.n),), np.int8)))
+        self._observes_mask = isinstance(options, spaces.Discrete)
         # Each agent's spaces are its own, so that seeding one leaves the others alone.
-        self.observation_spaces = {
-            a: deepcopy(self.batched.observation_space) for a in self.possible_agents
-        }
+        self.observation_spaces = {a: spaces.Dict(deepcopy(observed)) for a in self.possible_agents}
         self.action_spaces = {a: deepcopy(self.batched.action_space) for a in self.possible_agents}
 
     def observation_space(self, agent: str) -> spaces.Dict:
         return self.observation_spaces[agent]
 
-    def action_space(self, agent: str) -> spaces.Box:
+    def action_space(self, agent: str) -> spaces.Space[Any]:
         return self.action_spaces[agent]
 
     def reset(
@@ -93,6 +97,10 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
             dict(zip(agents, device_infos(step.info), strict=True)),
         )
 
+    def action_masks(self) -> dict[str, np.ndarray]:
+        masks = self.batched.action_masks()[0].numpy(force=True)
+        return dict(zip(self.possible_agents, masks, strict=True))
+
     def state(self) -> np.ndarray:
         return self.batched.state()[0].numpy(force=True)
 
@@ -103,6 +111,8 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
         self.batched.close()
 
     def _per_agent(self, observations: dict[str, Tensor]) -> dict[str, Arrays]:
+        if self._observes_mask:
+            observations = observations | {"action_mask": self.batched.action_masks().char()}
         rows = to_rows(observations)
         return {agent: one_row(rows, row) for row, agent in enumerate(self.possible_agents)}
 

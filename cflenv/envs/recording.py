@@ -35,11 +35,12 @@ class EpisodeRecorder:
         self.agreed = self.delivered = torch.zeros(0, 3, dtype=torch.long)
         self.measures = [to_arrays(team_means(env.test()))]
 
-    def record(self, before: State, scores: Tensor, step: Step) -> None:
-        """Take in the step that ``scores`` made from the state ``before``."""
+    def record(self, before: State, step: Step) -> None:
+        """Take in the last step, which was made from the state ``before``."""
         env = self.env
+        assert env.decision is not None
         assert env.evidence is not None
-        phases = env.simulation.phases(before, scores.to(env.simulation.torch_device))
+        phases = env.simulation.phases(before, env.decision.scores)
         inboxes = [each.inbox for each in env.evidence.exchanges]
         self.agreed = torch.cat(
             [_links(each.sends, own_rows(each.peers.device), each.peers.device) for each in phases]

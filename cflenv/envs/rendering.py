@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from gymnasium.error import ResetNeeded
 
-from cflenv.action import as_scores
 from cflenv.common.names import unknown
 from cflenv.envs.batched import BatchedEnv, Observations, Seeds, Step
 from cflenv.envs.recording import EpisodeRecorder
@@ -47,8 +46,7 @@ class VisibleEnv(BatchedEnv):
     def step(self, actions: Any) -> Step:
         before, step = self.world, super().step(actions)
         if self._recorder:
-            shape = (self.num_networks, self.num_agents, *self.action_space.shape)
-            self._recorder.record(before, as_scores(actions, shape), step)
+            self._recorder.record(before, step)
         if self.render_mode == "human":
             self.render()
         return step

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
-from cflenv.action import as_scores
+from cflenv.action import as_actions
 from cflenv.envs.batched import Seeds
 from cflenv.envs.conversion import Arrays, device_infos, one_row, to_rows
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
@@ -42,11 +42,11 @@ class CFLVecEnv(VecEnv):
         return to_rows(observations)
 
     def step_async(self, actions: np.ndarray) -> None:
-        scores = as_scores(actions, (self.num_envs, *self.batched.action_space.shape))
-        self._scores = scores.unflatten(0, (self.batched.num_networks, -1))
+        checked = as_actions(actions, self.batched.action_space, self.num_envs)
+        self._actions = checked.unflatten(0, (self.batched.num_networks, -1))
 
     def step_wait(self) -> VecEnvStepReturn:
-        step = self.batched.step(self._scores)
+        step = self.batched.step(self._actions)
         observations, infos = to_rows(step.observations), device_infos(step.info)
         done = bool(self.batched.finished.all())
         if done:
@@ -56,6 +56,10 @@ class CFLVecEnv(VecEnv):
             observations = to_rows(self.batched.reset())
         rewards = step.rewards.flatten().numpy(force=True)
         return observations, rewards, np.full(self.num_envs, done), infos
+
+    def action_masks(self) -> np.ndarray:
+        """``[rows, options]``, as sb3-contrib's ``MaskablePPO`` takes them."""
+        return self.batched.action_masks().flatten(0, 1).numpy(force=True)
 
     def get_images(self) -> list[np.ndarray | None]:
         """One per network rather than per row, since a network's rows share their picture."""
@@ -74,7 +78,12 @@ class CFLVecEnv(VecEnv):
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        """Call a method of the batched environment once, and give each row the result."""
+        """Call a method of the batched environment once, and give each row the result.
+
+        Of ``action_masks``, each row gets its own.
+        """
+        if method_name == "action_masks":
+            return list(self.action_masks()[list(self._get_indices(indices))])
         result = getattr(self.batched, method_name)(*args, **kwargs)
         return [result for _ in self._get_indices(indices)]
 

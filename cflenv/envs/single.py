@@ -3,13 +3,14 @@
 from typing import Any
 
 import gymnasium
+import numpy as np
 import torch
 
-from cflenv.action import as_scores
 from cflenv.envs.conversion import (
     Arrays,
     counted,
     one_row,
+    split_team,
     team_means,
     team_spaces,
     to_arrays,
@@ -25,6 +26,7 @@ class CFLEnv(gymnasium.Env[Arrays, Any]):
         Each device's two-hop graph, stacked as ``[agents, ...]``; docs/environment.md has the keys.
     Action:
         ``[agents, k]``: each device's score in [-1, 1] for each of its neighbors.
+        docs/actions.md has the other kinds.
     Reward:
         The honest devices' mean. ``info`` holds the means of its terms and of the measurements.
     Start:
@@ -57,8 +59,7 @@ class CFLEnv(gymnasium.Env[Arrays, Any]):
         return one_row(to_arrays(self.batched.reset(seed)), 0), {}
 
     def step(self, action: Any) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
-        assert self.action_space.shape is not None
-        step = self.batched.step(as_scores(action, self.action_space.shape)[None])
+        step = self.batched.step(split_team(action, self.action_space, self.batched))
         info = {key: float(value[0]) for key, value in team_means(step.info).items()}
         observation = one_row(to_arrays(step.observations), 0)
         return (
@@ -68,6 +69,10 @@ class CFLEnv(gymnasium.Env[Arrays, Any]):
             bool(step.truncated),
             info,
         )
+
+    def action_masks(self) -> np.ndarray:
+        """The agents' masks side by side."""
+        return self.batched.action_masks().flatten().numpy(force=True)
 
     def render(self) -> Any:
         return self.batched.render_first()

@@ -6,10 +6,9 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from cflenv.action import as_scores
 from cflenv.common.tensors import map_tree
 from cflenv.envs.batched import Seeds
-from cflenv.envs.conversion import counted, team_means, team_spaces
+from cflenv.envs.conversion import counted, split_team, team_means, team_spaces
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
 from cflenv.scenario import ScenarioLike
 
@@ -47,12 +46,11 @@ class CFLVectorEnv(VectorEnv[dict[str, Any], Any, Any]):
         return self._handed_out(self.batched.reset(seed)), {}
 
     def step(self, actions: Any) -> tuple[dict[str, Any], Any, Any, Any, dict[str, Any]]:
-        assert self.action_space.shape is not None
+        actions = split_team(actions, self.single_action_space, self.batched, self.num_envs)
         never = torch.zeros(
             self.num_envs, dtype=torch.bool, device=self.batched.simulation.torch_device
         )
         if self.batched.finished.all():
-            as_scores(actions, self.action_space.shape)
             return self._handed_out(
                 (self.batched.reset(), never.double(), never, never.clone(), {})
             )
@@ -61,6 +59,10 @@ class CFLVectorEnv(VectorEnv[dict[str, Any], Any, Any]):
         info = means | {f"_{key}": ~never for key in means}
         rewards = counted(step.rewards, step).mean(-1).double()
         return self._handed_out((step.observations, rewards, never, step.truncated, info))
+
+    def action_masks(self) -> Any:
+        """For each environment, its agents' masks side by side."""
+        return self._handed_out(self.batched.action_masks().flatten(1))
 
     def _handed_out(self, tensors: Any) -> Any:
         return tensors if self.tensors else map_tree(lambda each: each.numpy(force=True), tensors)

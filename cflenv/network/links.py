@@ -45,6 +45,8 @@ class Links(Part):
     """Forms the exchange phases of a round."""
 
     follows_actions: ClassVar[bool] = False
+    needs_ranking: ClassVar[bool] = False
+    """Whether the order of the scores counts, so that a yes or no cannot stand in for them."""
 
     @abstractmethod
     def __call__(self, context: LinkContext) -> list[Phase]: ...
@@ -84,6 +86,8 @@ class TopHalf(ChosenLinks):
 
     Ties are broken by a seeded draw.
     """
+
+    needs_ranking = True
 
     def asks(self, context: LinkContext) -> Tensor:
         _, num_agents, k = context.scores.shape

@@ -153,6 +153,11 @@ class Simulation:
     def agent_rows(self, state: State) -> AgentRows:
         return AgentRows(state.device_id, self.devices.num_agents, self.devices.num_honest)
 
+    def mutual(self, state: State) -> Tensor:
+        """The neighbors that could answer each agent's request, ``[networks, agents, k]``."""
+        mutual = state.neighbors.mutual[:, : self.devices.num_agents]
+        return self.agent_rows(state).from_devices(mutual)
+
     def observe(self, state: State) -> dict[str, Tensor]:
         """Each agent's observation, ``[networks, agents, ...]``."""
         scenario, network = self.scenario, self.scenario.network

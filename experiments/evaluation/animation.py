@@ -9,9 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageColor
-from torch import Tensor
 
-from cflenv.action import as_scores
 from cflenv.common.files import write_atomically
 from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import Arrays
@@ -91,13 +89,13 @@ def pictures(policy: PolicyLike, scenario: Scenario, seed: int, every: int) -> I
     for round, (_, step) in enumerate(
         play(replace(watched.player, begin=watched.begin), scenario, [seed]), 1
     ):
-        watched.recorder.record(watched.before, watched.scores[None], step)
+        watched.recorder.record(watched.before, step)
         if round % every == 0 or round == scenario.num_rounds:
             yield watched.recorder.picture(0)
 
 
 class _Watched:
-    """A player whose latest scores are kept, with the state that they were given in."""
+    """A player that keeps the state in which it last acted."""
 
     def __init__(self, player: Player) -> None:
         self.player = player
@@ -105,12 +103,11 @@ class _Watched:
     def begin(self, env: BatchedEnv) -> Act:
         act = self.player.begin(env)
 
-        def watched(observations: Arrays) -> Tensor:
+        def watched(observations: Arrays) -> object:
             self.before = env.world
             if not self.before.random.round.any():
                 self.recorder = EpisodeRecorder(env)
-            self.scores = as_scores(act(observations), (env.num_agents, *env.action_space.shape))
-            return self.scores
+            return act(observations)
 
         return watched
 

@@ -7,11 +7,10 @@ from itertools import count
 
 import numpy as np
 
-from cflenv.action import as_scores
 from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import Arrays
 from cflenv.policies.baselines import Act
-from cflenv.policies.players import Player
+from cflenv.policies.players import Player, checked_output
 
 _NUM_ROWS = 32
 _MAX_ROUNDS = 500  # of a longer episode, evenly spread ones are kept
@@ -19,7 +18,7 @@ _MAX_ROUNDS = 500  # of a longer episode, evenly spread ones are kept
 _NUDGED, _NUDGE = ("loss", "position"), 2**-21
 
 Replay = Iterator[np.ndarray]
-"""Scores ``[rows, k]``, round by round."""
+"""Scores or other actions ``[rows, entries]``, round by round."""
 
 
 class Recording:
@@ -60,11 +59,11 @@ class Recording:
             self._observations.append(
                 {key: each[kept].copy() for key, each in observations.items()}
             )
-            scores = self._array(act(observations), env.num_networks * env.num_agents)
-            self.scores.append(scores[kept].copy())
-            return scores
+            actions = act(observations)
+            self.scores.append(self._array(actions, env.num_networks * env.num_agents)[kept].copy())
+            return actions
 
         return recording
 
     def _array(self, actions: object, num_rows: int) -> np.ndarray:
-        return as_scores(actions, (num_rows, *self.env.action_space.shape)).numpy(force=True)
+        return checked_output(actions, self.env, num_rows).reshape(num_rows, -1).numpy(force=True)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from cflenv.action import as_scores
 from cflenv.envs.batched import BatchedEnv, Step
 from cflenv.envs.conversion import to_rows
-from cflenv.policies.players import PolicyLike, as_player
+from cflenv.policies.players import PolicyLike, as_player, checked_output
 from cflenv.scenario import ScenarioLike, load_scenario
 
 
@@ -26,9 +25,10 @@ def play(
     env = BatchedEnv(scenario, len(seeds), evaluation=evaluation)
     act = player.begin(env)
     observations = env.reset(seeds)
-    shape = (len(seeds) * env.num_agents, *env.action_space.shape)
+    num_rows, k = len(seeds) * env.num_agents, scenario.network.num_neighbors
     for _ in range(scenario.num_rounds):
-        scores = as_scores(act(to_rows(observations)), shape)
-        step = env.step(scores.unflatten(0, (len(seeds), -1)))
+        output = checked_output(act(to_rows(observations)), env, num_rows)
+        output = output.unflatten(0, (len(seeds), -1))
+        step = env.step(env.from_scores(output) if output.shape[2:] == (k,) else output)
         observations = step.observations
         yield env, step

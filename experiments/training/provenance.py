@@ -136,7 +136,8 @@ def _probe(scenario: Scenario) -> dict[str, float]:
     env, measures = BatchedEnv(scenario), {}
     env.reset(0)
     for round in range(1, 1 + min(_PROBE_ROUNDS, scenario.num_rounds)):
-        step = env.step(2 * torch.rand(1, env.num_agents, *env.action_space.shape) - 1)
+        scores = 2 * torch.rand(1, env.num_agents, scenario.network.num_neighbors) - 1
+        step = env.step(env.from_scores(scores))
         found = {"reward": step.rewards} | step.info | env.test()
         found |= {f"observed {name}": value for name, value in step.observations.items()}
         for name, value in found.items():
