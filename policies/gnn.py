@@ -39,8 +39,8 @@ _WRONG_ALGORITHM = (
     'give SAC, TD3 and DDPG "MultiInputPolicy", and RecurrentPPO "MultiInputLstmPolicy"'
 )
 _SCORES_ONLY = (
-    'GNNPolicy gives link scores: train it with action.kind = "scores", '
-    "and it then plays under any action"
+    'GNNPolicy gives link scores: train it with action.kind = "scores" and no '
+    "action.controls, and it then plays under any action"
 )
 
 
@@ -79,6 +79,8 @@ class GNNPolicy(MultiInputActorCriticPolicy):
         if not isinstance(action_space, spaces.Box):
             raise ValueError(_SCORES_ONLY)
         _check_graph_space(observation_space)
+        if action_space.shape != observation_space["mutual"].shape:
+            raise ValueError(_SCORES_ONLY)
         if "n_critics" in kwargs:
             raise ValueError(_WRONG_ALGORITHM)
         if kwargs.get("use_sde"):

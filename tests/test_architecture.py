@@ -25,7 +25,7 @@ LAYERS = {
     ],
     "simulation": [
         {"agents", "bandwidth", "devices", "metrics"},
-        {"footprint", "local_data", "protocol"},
+        {"footprint", "local_data", "protocol", "senders"},
         {"adversary", "receivers"},
         {"state"},
         {"round"},
