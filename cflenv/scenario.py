@@ -91,7 +91,7 @@ class Scenario(Settings):
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         self.links.check(self.network)
-        self.action.check(self.links)
+        self.action.check(self.links, self.clock)
         return self
 
     @property

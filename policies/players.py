@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from cflenv.action import as_scores
+from cflenv.action import Decision, as_scores
 from cflenv.common.names import unknown
 from cflenv.common.torch_settings import standard_settings
 from cflenv.envs.batched import BatchedEnv
@@ -79,6 +80,17 @@ def checked_output(output: Any, env: BatchedEnv, num_rows: int) -> Tensor:
     """A policy gives link scores ``[rows, k]``, or else actions of the environment's own."""
     k = env.scenario.network.num_neighbors
     return as_scores(output, (num_rows, k), (num_rows, *(env.action_space.shape or ())))
+
+
+def as_step(output: Any, env: BatchedEnv) -> Decision | Tensor:
+    """What ``env.step`` takes, from a policy's output for all rows."""
+    checked = checked_output(output, env, env.num_networks * env.num_agents)
+    checked = checked.unflatten(0, (env.num_networks, -1))
+    is_scores = checked.shape[2:] == (env.scenario.network.num_neighbors,)
+    if env.scenario.action.controls and checked.shape[2:] == env.action_space.shape:
+        # A choice and its controls may happen to be k entries too.
+        is_scores = is_scores and torch.as_tensor(output).is_floating_point()
+    return env.from_scores(checked) if is_scores else checked
 
 
 def own_scenario(policies: Mapping[str, PolicyLike]) -> Scenario:

@@ -76,6 +76,11 @@ class Predictor:
     def _layout(self, env: BatchedEnv) -> tuple[Shape, Shape]:
         """The axis of the model's team, if it acts for one, and the shape of a device's action."""
         space, k = self.model.action_space, env.scenario.network.num_neighbors
+        if self.origin and (own := self.origin.action).controls and own != env.scenario.action:
+            raise ValueError(
+                f"the model's controls mean what they do under action = {own.table()}; "
+                "give this scenario the same"
+            )
         if num_options(space) is not None:
             if space not in (env.action_space, team_spaces(env)[1]):
                 raise ValueError(
@@ -90,7 +95,10 @@ class Predictor:
                 f"the model acts for a team of {team[0]} devices, "
                 f"but this scenario has {env.num_agents}"
             )
-        if width != k and (self.stages or not isinstance(self.model, GNNPolicy)):
+        is_graph = isinstance(self.model, GNNPolicy)
+        if not is_graph and action_space(width) == env.action_space:
+            return team, (width,)
+        if width != k and (self.stages or not is_graph):
             raise ValueError(
                 f"the model was built for network.num_neighbors = {width}, but this scenario has "
                 f"{k}; only a GNNPolicy on unwrapped observations fits any number"

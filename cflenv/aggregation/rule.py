@@ -73,11 +73,20 @@ class Rule(Part):
         memory: Memory,
         well_formed: Callable[[Tensor], Tensor],
         after_rule: AfterRule | None = None,
+        weights: Tensor | None = None,
     ) -> Outcome:
-        """The rule behind its shared steps. A malformed result is refused, as a fallback."""
+        """The rule behind its shared steps. A malformed result is refused, as a fallback.
+
+        With ``weights`` from 0 to 1 for the slots, the rule is given ``own + weight · (message −
+        own)`` in place of each message, and no message of weight 0.
+        """
+        if weights is not None:
+            inbox = inbox.only(weights > 0)
         heard = inbox.valid.any(-1)
         if self.discard_malformed:
             inbox = inbox.only(take(well_formed(inbox.pool), inbox.row))
+        if weights is not None:
+            inbox = _drawn_in(own, inbox, weights)
         outcome = self._after(self.before, own, inbox, context, memory)
         if self.discard_malformed and not self.convex:
             sound = well_formed(outcome.model)
@@ -88,7 +97,8 @@ class Rule(Part):
                 fallback=outcome.fallback | ~sound,
             )
         outcome = replace(outcome, fallback=outcome.fallback & heard)
-        return after_rule(own, inbox, outcome) if after_rule else outcome
+        outcome = after_rule(own, inbox, outcome) if after_rule else outcome
+        return outcome if weights is None else replace(outcome, verdict=outcome.verdict * weights)
 
     def _after(
         self, steps: tuple[Step, ...], own: Tensor, inbox: Inbox, context: Context, memory: Memory
@@ -101,6 +111,13 @@ class Rule(Part):
         refused = outcome.fallback & (outcome.verdict.sum(-1) == 0)
         model = choose(refused, own, outcome.model)
         return replace(outcome, model=model, verdict=mixture.credit(outcome.verdict, inbox))
+
+
+def _drawn_in(own: Tensor, inbox: Inbox, weights: Tensor) -> Inbox:
+    """Each slot gets a row of its own in the pool."""
+    pool = take(inbox.pool, inbox.row).lerp_(own[:, :, None], 1 - weights[..., None]).flatten(1, 2)
+    row = torch.arange(pool.shape[1], device=pool.device).repeat(len(pool), 1)
+    return replace(inbox, pool=pool, row=row.view(inbox.row.shape))
 
 
 def average(own: Tensor, inbox: Inbox, self_weight: float | None = None) -> Outcome:

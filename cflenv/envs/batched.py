@@ -119,7 +119,7 @@ class BatchedEnv:
             raise ResetNeeded("the episode is over: call reset() before step()")
         self.decision = decision = self._decoded(actions)
         self.evidence = None  # The step can then reuse its memory.
-        self._state, result = self.simulation.step(state, decision.scores)
+        self._state, result = self.simulation.step(state, decision.scores, decision.controls)
         self._rounds += 1
         self.evidence = result.evidence
         info = result.info | self.test() if self.finished.any() else result.info
@@ -127,7 +127,10 @@ class BatchedEnv:
         return Step(self.simulation.observe(self._state), result.reward, truncated, info)
 
     def from_scores(self, scores: Any) -> Decision:
-        """Link scores ``[networks, agents, k]`` as this round's actions, whatever their kind."""
+        """Link scores ``[networks, agents, k]`` as this round's actions, whatever their kind.
+
+        Any controls take the scenario's settings.
+        """
         mutual = self.simulation.mutual(self.world)
         scores = as_scores(scores, tuple(mutual.shape)).to(mutual.device)
         return self.scenario.action.from_scores(scores, mutual)

@@ -54,6 +54,8 @@ def team_spaces(env: BatchedEnv) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
     # SB3 takes discrete actions only if they are flat.
     if isinstance(one, spaces.MultiBinary):
         team: spaces.Space[Any] = spaces.MultiBinary(count * one.shape[0])
+    elif isinstance(one, spaces.MultiDiscrete):
+        team = spaces.MultiDiscrete(np.tile(one.nvec, count))
     else:
         team = batch_space(one, count)
     return batch_space(env.observation_space, count), team

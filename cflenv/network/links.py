@@ -47,6 +47,8 @@ class Links(Part):
     follows_actions: ClassVar[bool] = False
     needs_ranking: ClassVar[bool] = False
     """Whether the order of the scores counts, so that a yes or no cannot stand in for them."""
+    two_way: ClassVar[bool] = False
+    """Whether both ends of every link send in the same phase."""
 
     @abstractmethod
     def __call__(self, context: LinkContext) -> list[Phase]: ...
@@ -63,6 +65,7 @@ class ChosenLinks(Links):
     """Links that both ends ask for. An attacker that is no agent asks all of its neighbors."""
 
     follows_actions = True
+    two_way = True
 
     @abstractmethod
     def asks(self, context: LinkContext) -> Tensor:
@@ -106,6 +109,8 @@ def _among_present(device: Tensor, exists: Tensor, present: Tensor) -> Peers:
 
 class AroundRing(Links):
     """Links to the devices whose ids lie some steps further round a ring."""
+
+    two_way = True
 
     @abstractmethod
     def steps(self, num_devices: int) -> tuple[int, ...]:

@@ -23,6 +23,11 @@ class Transfer:
     power_w: Tensor  # 0 where nothing was sent
     delay_s: Tensor  # 0 where nothing was sent
 
+    @property
+    def on_air(self) -> Tensor:
+        """The devices that transmit, whether or not anything comes of it."""
+        return (self.power_w > 0).any(-1)
+
 
 class Power(Part):
     """Decides which links a device pays for. Each is sent at the least power that meets Γ."""

@@ -11,6 +11,7 @@ from cflenv.common.bounds import (
     Positive,
 )
 from cflenv.common.settings import Settings
+from cflenv.network.quantization import Bits
 
 # More bits per hertz than any power could carry; the cap keeps powers finite in float32.
 _MAX_BITS_PER_HZ = 64
@@ -32,7 +33,7 @@ class Radio(Settings):
     """σ², the noise power on a link."""
     margin_db: Annotated[float, Field(ge=0, le=60)] = 0.0
     """Power beyond the least that the estimate calls for, against its error and interference."""
-    bits_per_value: Annotated[int, Field(ge=2, le=32)] = 32
+    bits_per_value: Bits = 32
     """Below 32, messages are rounded to this many bits, and the payload A shrinks."""
     num_bands: Count | None = None
     """Bands of width W. Each round a sender draws one, and interferes with all who drew the
@@ -54,12 +55,12 @@ class Radio(Settings):
         return self.bandwidth_hz
 
     def delay_s(
-        self, payload_bits: int, num_links: Tensor, power_w: Tensor, gain: Tensor
+        self, payload_bits: Tensor | int, num_links: Tensor, power_w: Tensor, gain: Tensor
     ) -> Tensor:
         """Yang's eq. 12: ``A / (W / links · log₂(1 + p·h/σ²))``."""
         return num_links * (payload_bits / self._bandwidth_hz) / self.bits_per_hz(power_w, gain)
 
-    def least_power_w(self, payload_bits: int, num_links: Tensor, gain: Tensor) -> Tensor:
+    def least_power_w(self, payload_bits: Tensor | int, num_links: Tensor, gain: Tensor) -> Tensor:
         """Yang's eq. 25, the power whose delay is Γ, ``σ²/h · (2^(A·links/(W·Γ)) − 1)``, times the
         margin."""
         floor_w = self.noise_w * 10 ** (self.margin_db / 10)

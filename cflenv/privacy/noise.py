@@ -27,12 +27,17 @@ def release(
         # The update after the last round is never sent, but attackers read it, so it holds no data.
         change *= (random.round < setup.num_rounds)[:, None, None]
         draws = long_tailed_normal(random, "privacy noise", *change.shape[1:])
-        noisy = _noised(change, draws, multiplier * clip_norm)
+        noisy = _on_grid(change, draws, multiplier * clip_norm)
     start = update.start
-    message = (start + noisy.to(start.dtype)).maximum(setup.least_message)
+    message = noised(setup, start, noisy.to(start.dtype))
     clipped = start + change.to(start.dtype)
     loss = release_loss(update.loss, multiplier, random)
     return Update(start, update.batch, message, loss, message - clipped)
+
+
+def noised(setup: Setup, messages: Tensor, noise: Tensor) -> Tensor:
+    """The sum, with every precision kept valid."""
+    return (messages + noise).maximum(setup.least_message)
 
 
 def release_loss(loss: Tensor, multiplier: float, random: Random) -> Tensor:
@@ -41,11 +46,13 @@ def release_loss(loss: Tensor, multiplier: float, random: Random) -> Tensor:
     draws = long_tailed_normal(random, "loss noise", loss.shape[1], 1)[..., 0]
     # Two losses differ by at most the bound, and two updates by twice theirs: half the noise.
     return (
-        _noised(capped(loss).double(), draws, multiplier * MAX_LOSS / 2).to(loss.dtype).clamp(min=0)
+        _on_grid(capped(loss).double(), draws, multiplier * MAX_LOSS / 2)
+        .to(loss.dtype)
+        .clamp(min=0)
     )
 
 
-def _noised(values: Tensor, draws: Tensor, deviation: float) -> Tensor:
+def _on_grid(values: Tensor, draws: Tensor, deviation: float) -> Tensor:
     """The sums lie on one grid whatever the values, whose low bits would otherwise show in them."""
     step = deviation / _STEPS_PER_DEVIATION
     return (values / step).add_(draws, alpha=_STEPS_PER_DEVIATION).round_().mul_(step)

@@ -15,8 +15,9 @@ from cflenv.common.primitives import joined
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import Tree, choose, map_tree, take
 from cflenv.common.types import Exchange, Inbox, Update
-from cflenv.network.quantization import FLOAT_BITS, quantize
+from cflenv.network.quantization import is_exact, quantize
 from cflenv.privacy import Setup
+from cflenv.privacy.noise import noised
 from cflenv.simulation.devices import Devices
 from cflenv.simulation.local_data import DrawnLocalData
 
@@ -58,16 +59,26 @@ class Adversary:
         )
         loss = self._reported_loss(hostile, update, device_data, random)
         if update.noise is not None:
-            hostile = self._noised(hostile, update.noise[:, self.num_honest :])
+            # Without the clipping, which an attacker has no reason to obey.
+            hostile = noised(self.protocol, hostile, update.noise[:, self.num_honest :])
         return Announcement(loss, hostile, poisoned)
 
-    def outgoing(self, models: Tensor, announcement: Announcement, random: Random) -> Tensor:
+    def with_noise(self, announcement: Announcement, noise: Tensor) -> Announcement:
+        """The ``noise`` that compromised agents chose goes on their hostile messages too."""
+        if self.devices.num_agents == self.num_honest:
+            return announcement
+        hostile = noised(self.protocol, announcement.hostile, noise[:, self.num_honest :])
+        return replace(announcement, hostile=hostile)
+
+    def outgoing(
+        self, models: Tensor, announcement: Announcement, bits: Tensor | int, random: Random
+    ) -> Tensor:
         """Each device's message as it goes on the air, ``[networks, devices, values]``."""
         honest, benign = models.tensor_split([self.num_honest], 1)
         hostile = announcement.hostile
         if self.trains:
             hostile = choose(self.attack.active(random.round), hostile, benign)
-        return quantize(joined(honest, hostile), self.scenario.radio.bits_per_value, random)
+        return quantize(joined(honest, hostile), bits, random)
 
     def tamper(
         self,
@@ -77,12 +88,16 @@ class Adversary:
         announcement: Announcement,
         device_data: Tree,
         present: Tensor,
+        bits: Tensor | int,
         random: Random,
     ) -> Inbox:
         """The learners' inbox, once the attackers have tailored their messages to each victim."""
         inbox = inbox.of(slice(self.devices.num_learners))
         if not self.num_byzantine:
             return inbox
+        if not self.trains:
+            # Any noise is the honest devices' own.
+            update = replace(update, noise=None)
         attacking = self.byzantine & self.attack.active(random.round)[:, None]
         attacked = take(attacking, inbox.sender)
         if self.trains and self.attack.links == "all":
@@ -90,7 +105,7 @@ class Adversary:
             inbox = inbox.only(~(attacked & attacking[..., None]))
 
         def sent(tailored: Inbox) -> Inbox:
-            return self._sent(tailored, inbox.pool.shape[1], update.noise, random)
+            return self._sent(tailored, inbox.pool.shape[1], update.noise, bits, random)
 
         knowledge = self._knowledge(update, announcement.poisoned, device_data, present, random)
         return sent(
@@ -149,23 +164,23 @@ class Adversary:
         return torch.where(attacking, self.scenario.privacy.protect_loss(loss, random), update.loss)
 
     def _sent(
-        self, inbox: Inbox, num_untailored: int, noise: Tensor | None, random: Random
+        self,
+        inbox: Inbox,
+        num_untailored: int,
+        noise: Tensor | None,
+        bits: Tensor | int,
+        random: Random,
     ) -> Inbox:
         """The tailored messages get their senders' noise and rounding."""
-        bits = self.scenario.radio.bits_per_value
         kept, tailored = inbox.pool.tensor_split([num_untailored], 1)
-        if (noise is None and bits == FLOAT_BITS) or not tailored.shape[1]:
+        if (noise is None and is_exact(bits)) or not tailored.shape[1]:
             return inbox
         sender = inbox.row.new_zeros(inbox.pool.shape[:2]).scatter_reduce_(
             1, inbox.row.flatten(1), inbox.sender.flatten(1), "amax"
         )[:, num_untailored:]
         if noise is not None:
-            tailored = self._noised(tailored, take(noise, sender))
+            tailored = noised(self.protocol, tailored, take(noise, sender))
         return replace(inbox, pool=joined(kept, quantize(tailored, bits, random, sender)))
-
-    def _noised(self, messages: Tensor, noise: Tensor) -> Tensor:
-        """Without the clipping, which an attacker has no reason to obey."""
-        return (messages + noise).maximum(self.protocol.least_message)
 
     def _knowledge(
         self,

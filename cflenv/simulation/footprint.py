@@ -10,6 +10,7 @@ from cflenv.simulation.devices import Devices
 # and of each sample's gradient.
 _MESSAGE_COPIES = 10
 _TAILORED_COPIES = 4
+_WEIGHED_COPIES = 3
 _BATCH_COPIES = 4
 _GRADIENT_COPIES = 5
 
@@ -23,6 +24,7 @@ def bytes_per_network(devices: Devices) -> int:
     num_nodes = 1 + network.num_neighbors + network.num_neighbors**2
     values_per_device = (
         _MESSAGE_COPIES * devices.num_values
+        + _WEIGHED_COPIES * width * devices.num_values * ("weights" in scenario.action.controls)
         + _values_to_learn(devices)
         + 4 * scenario.partition.max_samples
         + 4 * num_nodes * network.num_neighbors

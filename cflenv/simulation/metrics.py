@@ -70,6 +70,10 @@ class Metrics:
         agents, transfer, inbox = slice(self.scenario.num_agents), log.transfer, log.exchange.inbox
         airtime_s, heard = log.delivery.airtime_s[:, agents], inbox.valid[:, agents]
         late = lateness(transfer.delay_s[:, agents], radio.max_delay_s)
+        chooses_power = "power" in self.scenario.action.controls
+        if chooses_power:
+            # Or missing the deadline by a hair would be a cheap way out of a link.
+            late = late.sign()
         measures = {
             "energy_j": (transfer.power_w[:, agents] * airtime_s).sum(-1),
             "latency_s": airtime_s.amax(-1),
@@ -79,7 +83,7 @@ class Metrics:
             "fallbacks": log.exchange.outcome.fallback[:, agents].float(),
             "lateness": late.clamp(max=1).sum(-1),
         }
-        if radio.num_bands or not self.scenario.channel.is_known:
+        if chooses_power or radio.num_bands or not self.scenario.channel.is_known:
             measures["missed_links"] = _count(late > 0)
         return measures | {
             name: _count(each[:, agents]) for name, each in log.delivery.marks.items()

@@ -47,6 +47,7 @@ def epsilon(scenario: ScenarioLike, delta: float = 1e-5) -> float:
     """The ε at ``delta`` of all that an honest device sends in an episode.
 
     It is infinite without noise, and where the device's data reaches others around the noise.
+    Noise that a policy chooses earns nothing, since it may choose none.
 
     >>> epsilon("small")
     inf

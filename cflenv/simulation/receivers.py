@@ -1,5 +1,6 @@
 """What an aggregation rule is given, and what devices note about their senders."""
 
+import torch
 from torch import Tensor
 
 from cflenv.aggregation.rule import Context, Memory
@@ -35,6 +36,14 @@ class Receivers:
         data = DrawnLocalData(devices, device_data, random, "screening")
         num_rounds, codec = devices.scenario.num_rounds, devices.learner
         return Context(random, num_rounds, update.start, codec, data.loss, devices.num_honest, data)
+
+    def weights(self, chosen: Tensor | None, neighbor: Tensor, sender: Tensor) -> Tensor | None:
+        """From a weight for each ``neighbor`` to one for each ``sender``; 1 for any other."""
+        if chosen is None:
+            return None
+        learners = slice(self.devices.num_learners)
+        same = sender[:, learners, :, None] == neighbor[:, learners, None]
+        return torch.where(same, chosen[:, learners, None], 1).amin(-1)
 
     def notes(
         self, memory: Memory, own: Tensor, inbox: Inbox, outcome: Outcome, random: Random

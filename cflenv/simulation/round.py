@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from cflenv.action.controls import NO_CONTROLS, Controls
 from cflenv.common.neighbor_table import NeighborTable
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import Tree, choose
@@ -20,6 +21,7 @@ from cflenv.network.power import Transfer
 from cflenv.network.quantization import payload_bits
 from cflenv.observation import Surroundings, no_reports, note_reports
 from cflenv.privacy import Evidence
+from cflenv.privacy.noise import noised
 from cflenv.scenario import Scenario
 from cflenv.simulation.adversary import Adversary
 from cflenv.simulation.agents import AgentRows
@@ -29,6 +31,7 @@ from cflenv.simulation.footprint import check_fits
 from cflenv.simulation.metrics import Metrics, PhaseLog
 from cflenv.simulation.protocol import public_protocol
 from cflenv.simulation.receivers import Receivers
+from cflenv.simulation.senders import Senders, altered
 from cflenv.simulation.state import Result, State
 
 
@@ -45,6 +48,7 @@ class Simulation:
         check_fits(self.devices, num_networks, torch_device)
         self.num_slots = scenario.links.num_slots(network)
         inbox_width = clock.inbox_width(self.num_slots, network.num_devices)
+        self.senders = Senders(self.devices)
         self.receivers = Receivers(self.devices, inbox_width)
         self.protocol = public_protocol(self.devices, inbox_width)
         scenario.privacy.check(self.protocol)
@@ -58,6 +62,7 @@ class Simulation:
             self.payload_bits,
             network.round_s,
             unlimited=rows >= scenario.num_agents,
+            reciprocal="power" in scenario.action.controls,
         )
         self.availability = Availability(
             network, scenario.num_agents, scenario.mobility, scenario.power, clock, self.timing
@@ -87,29 +92,40 @@ class Simulation:
             beliefs=scenario.privacy.start(self.protocol, initial, random),
         )
 
-    def step(self, state: State, scores: Tensor) -> tuple[State, Result]:
-        """Play one round, given each agent's scores ``[networks, agents, k]``."""
+    def step(
+        self, state: State, scores: Tensor, controls: Controls = NO_CONTROLS
+    ) -> tuple[State, Result]:
+        """Play one round, given each agent's scores ``[networks, agents, k]`` and controls."""
         scenario, devices, random = self.scenario, self.devices, state.random
-        participation = state.participation
+        participation, rows = state.participation, self.agent_rows(state)
+        controls = self.senders.by_device(controls, rows)
+        bits = self.senders.bits(controls)
 
-        # Links form, power and delay follow, messages arrive, and each device aggregates.
+        # Links form, and power and delay follow.
+        phases = self.phases(state, scores)
+        transfers = [self._transmit(state, phase, controls) for phase in phases]
+        if controls.noise is not None:
+            state = self._with_noise(state, self.senders.noise(controls.noise, transfers, random))
+
+        # Messages arrive, and each device aggregates.
         models, mail, neighbor_table = state.update.message, state.mail, state.neighbor_table
         logs = []
-        for index, phase in enumerate(self.phases(state, scores)):
-            transfer = self._transmit(state, phase)
-            pool = self.adversary.outgoing(models, state.announcement, random)
+        for index, (phase, transfer) in enumerate(zip(phases, transfers, strict=True)):
+            pool = self.adversary.outgoing(models, state.announcement, bits, random)
+            models = self.senders.kept(models, bits, transfer, random)
             outbox = Outbox(
                 index, pool, phase.peers, transfer, participation.ready_s, participation.listening
             )
             delivery, mail = scenario.clock(mail, outbox, self.timing)
             exchange, neighbor_table = self._aggregate(
-                state, phase, delivery.inbox, models, neighbor_table
+                state, phase, delivery.inbox, models, neighbor_table, controls
             )
             models = exchange.outcome.model
             logs.append(PhaseLog(transfer, delivery, exchange))
 
         # Leakage is scored, and the reward is taken.
-        evidence = Evidence(state.update, [log.exchange for log in logs], random)
+        update = altered(state.update, logs[0].exchange.own)
+        evidence = Evidence(update, [log.exchange for log in logs], random)
         leakage, beliefs = scenario.privacy(self.protocol, state.beliefs, evidence)
         weights = devices.learner.weights(models[:, : devices.num_agents])
         loss = devices.rewarded_loss(weights, state.device_data, random)
@@ -138,7 +154,6 @@ class Simulation:
             neighbor_table=neighbor_table,
             beliefs=beliefs,
         )
-        rows = self.agent_rows(state)
         return next_state, Result(rows.from_devices(reward), rows.results(info), evidence)
 
     def phases(self, state: State, scores: Tensor) -> list[Phase]:
@@ -228,11 +243,22 @@ class Simulation:
         trained = active[:, : self.devices.num_learners]
         return replace(update, message=choose(trained, update.message, update.start))
 
-    def _transmit(self, state: State, phase: Phase) -> Transfer:
+    def _transmit(self, state: State, phase: Phase, controls: Controls) -> Transfer:
         gains, position_m = state.gains, state.motion.position_m
         if phase.peers is not state.neighbors:
             gains = self.physical_layer.gains(phase.peers.device, position_m, state.random)
-        return self.physical_layer.transmit(phase, gains, position_m, state.random)
+        num_values, bits = self.devices.num_values, controls.bits
+        payload = None if bits is None else payload_bits(num_values, bits)
+        return self.physical_layer.transmit(
+            phase, gains, position_m, state.random, payload, controls.power
+        )
+
+    def _with_noise(self, state: State, noise: Tensor) -> State:
+        return replace(
+            state,
+            update=altered(state.update, noised(self.protocol, state.update.message, noise)),
+            announcement=self.adversary.with_noise(state.announcement, noise),
+        )
 
     def _aggregate(
         self,
@@ -241,6 +267,7 @@ class Simulation:
         inbox: Inbox,
         models: Tensor,
         neighbor_table: NeighborTable,
+        controls: Controls,
     ) -> tuple[Exchange, NeighborTable]:
         receivers, random, active = self.receivers, state.random, state.participation.active
         context = receivers.context(state.update, state.device_data, random)
@@ -252,9 +279,11 @@ class Simulation:
             memory=memory,
             well_formed=self.devices.learner.well_formed,
             after_rule=phase.after_rule,
+            weights=receivers.weights(controls.weights, state.neighbors.device, inbox.sender),
         )
+        bits = self.senders.bits(controls)
         received = self.adversary.tamper(
-            inbox, rule, state.update, state.announcement, state.device_data, active, random
+            inbox, rule, state.update, state.announcement, state.device_data, active, bits, random
         )
         outcome = rule(received)
         notes = receivers.notes(memory, models, received, outcome, random)

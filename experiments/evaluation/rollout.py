@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cflenv.envs.batched import BatchedEnv, Step
 from cflenv.envs.conversion import to_rows
-from cflenv.policies.players import PolicyLike, as_player, checked_output
+from cflenv.policies.players import PolicyLike, as_player, as_step
 from cflenv.scenario import ScenarioLike, load_scenario
 
 
@@ -25,10 +25,7 @@ def play(
     env = BatchedEnv(scenario, len(seeds), evaluation=evaluation)
     act = player.begin(env)
     observations = env.reset(seeds)
-    num_rows, k = len(seeds) * env.num_agents, scenario.network.num_neighbors
     for _ in range(scenario.num_rounds):
-        output = checked_output(act(to_rows(observations)), env, num_rows)
-        output = output.unflatten(0, (len(seeds), -1))
-        step = env.step(env.from_scores(output) if output.shape[2:] == (k,) else output)
+        step = env.step(as_step(act(to_rows(observations)), env))
         observations = step.observations
         yield env, step

@@ -11,16 +11,20 @@ from pettingzoo import test as zoo
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.utils import get_action_masks
 from scenarios import tiny
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
 from stable_baselines3.common.vec_env import VecMonitor
 from test_adapters import ID, strict
 
 import cflenv
 from cflenv.experiments import evaluate, train
+from cflenv.experiments.evaluation.rollout import play
 from cflenv.policies.players import as_player
 
 KINDS = [{"kind": "binary"}, {"kind": "choice"}]
+CONTROLS = ["weights", "power", "bits", "noise"]
+DISCRETE = [*KINDS, *(kind | {"controls": CONTROLS} for kind in KINDS)]
+CONTINUOUS = {"kind": "scores", "controls": CONTROLS}
 ROLLOUTS = {"n_steps": 4, "batch_size": 4, "n_epochs": 1, "seed": 0}
 
 
@@ -28,7 +32,7 @@ def acting(action):
     return tiny({"action": action, "num_rounds": 2, "privacy.kind": "none"})
 
 
-@pytest.mark.parametrize("action", KINDS, ids=str)
+@pytest.mark.parametrize("action", [*KINDS, DISCRETE[-1], CONTINUOUS], ids=str)
 def test_the_upstream_checkers_pass(action):
     scenario = acting(action)
     env = gymnasium.make(ID, scenario=scenario).unwrapped
@@ -42,7 +46,7 @@ def test_the_upstream_checkers_pass(action):
         zoo.parallel_seed_test(lambda: cflenv.parallel_env(scenario))
 
 
-@pytest.mark.parametrize("action", KINDS, ids=str)
+@pytest.mark.parametrize("action", DISCRETE, ids=str)
 def test_all_adapters_have_the_same_masks_and_rewards(action):
     scenario = acting(action)
     single, team = gymnasium.make(ID, scenario=scenario), cflenv.parallel_env(scenario)
@@ -100,7 +104,7 @@ def test_a_bad_action_names_its_cause(kind, bad, cause):
             env.step(given)
 
 
-@pytest.mark.parametrize("action", KINDS, ids=str)
+@pytest.mark.parametrize("action", DISCRETE, ids=str)
 @pytest.mark.parametrize("per_device", [True, False])
 def test_maskable_ppo_trains_and_is_evaluated_with_its_masks(action, per_device):
     scenario = acting(action)
@@ -129,6 +133,28 @@ def test_dqn_trains_on_a_choice_and_is_refused_elsewhere():
         evaluate(model, acting({"kind": "binary"}), [0])
 
 
+def test_ppo_trains_its_controls_and_is_refused_under_others():
+    scenario = acting({"controls": ["power"]})
+    model = PPO("MultiInputPolicy", cflenv.sb3_env(scenario), **ROLLOUTS).learn(1)
+
+    def links_alone(seen):
+        return model.predict(seen, deterministic=True)[0][:, :6]
+
+    played = (evaluate(each, scenario, [0])["energy_j"][0] for each in (model, links_alone))
+    assert next(played) != next(played)
+    with pytest.raises(ValueError, match=r"controls mean .*power"):
+        evaluate(model, acting({"controls": ["bits"]}), [0])
+
+
+def test_whole_numbers_are_a_choice_with_controls_where_scores_have_its_shape():
+    scenario = acting({"kind": "choice", "controls": ["bits", "noise"]})
+    scenario = scenario.override({"network.num_neighbors": 3})
+    for dtype, has_links in [(int, False), (float, True)]:
+        output = np.tile(np.array([0, 4, 0], dtype), (8, 1))
+        _, step = next(play(lambda seen, output=output: output, scenario, [0]))
+        assert step.info["links"].any() == has_links
+
+
 @pytest.mark.parametrize("policy", ["random", "trust", "clustered", "pretrained"])
 def test_policies_that_give_scores_play_under_every_action(policy):
     expected = evaluate(policy, acting({}), [0])
@@ -140,7 +166,7 @@ def test_policies_that_give_scores_play_under_every_action(policy):
             assert result["return"][0] == expected["return"][0]
 
 
-@pytest.mark.parametrize("action", KINDS, ids=str)
+@pytest.mark.parametrize("action", [*KINDS, CONTINUOUS], ids=str)
 def test_the_graph_policy_says_what_it_trains_on(action, tmp_path):
     with pytest.raises(ValueError, match=r'train it with action\.kind = "scores"'):
         train(acting(action), tmp_path / "run", steps=1, num_networks=1)
