@@ -128,7 +128,10 @@ class Clustered(Baseline):
 
     def overrides(self, scenario: Scenario) -> dict[str, Any]:
         radius = {"aggregation.gamma": self.tolerance, "aggregation.kappa": self.tightening}
+        # Power cannot be chosen in clusters, and this baseline chooses none anyway.
+        controls = [name for name in scenario.action.controls if name != "power"]
         return {
+            **({"action.controls": controls} if scenario.action.controls else {}),
             "links.kind": "clusters",
             "links.max_members": self.max_members,
             "links.byzantine_heads": self.byzantine_heads,

@@ -158,7 +158,7 @@ def test_whole_numbers_are_a_choice_with_controls_where_scores_have_its_shape():
 @pytest.mark.parametrize("policy", ["random", "trust", "clustered", "pretrained"])
 def test_policies_that_give_scores_play_under_every_action(policy):
     expected = evaluate(policy, acting({}), [0])
-    for action in KINDS:
+    for action in [*KINDS, CONTINUOUS]:
         result = evaluate(policy, acting(action), [0])
         if action["kind"] == "choice" and policy != "clustered":
             assert 0 < result["links"][0] <= 1
