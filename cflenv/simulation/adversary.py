@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cflenv.aggregation.rule import average
 from cflenv.attacks.attack import Knowledge, Probe
+from cflenv.common.losses import capped
 from cflenv.common.primitives import joined
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import Tree, choose, map_tree, take
@@ -69,6 +70,10 @@ class Adversary:
             return announcement
         hostile = noised(self.protocol, announcement.hostile, noise[:, self.num_honest :])
         return replace(announcement, hostile=hostile)
+
+    def believed_loss(self, update: Update, announcement: Announcement) -> Tensor:
+        """What each learner takes its own report to be. A hostile message's loss would tell it."""
+        return announcement.loss if self.attack.reported_loss == "forged" else update.loss
 
     def outgoing(
         self, models: Tensor, announcement: Announcement, bits: Tensor | int, random: Random
@@ -147,9 +152,15 @@ class Adversary:
             own_data = map_tree(self._of_attackers, device_data)
             batch = devices.task.draw(own_data, random, "report", self.num_byzantine, size)
             shown = devices.objective.loss(devices.learner.weights(hostile), batch)
-        elif self.attack.links == "policy" or self.scenario.privacy.noise_multiplier:
+        elif self.scenario.privacy.noise_multiplier:
             # Under noise, a loss on honest devices' data would be a release that ε does not count.
             return update.loss
+        elif self.attack.links == "policy":
+            # Attackers meet fewer attackers than honest devices do, which shows in their losses.
+            honest, benign = capped(update.loss).tensor_split([self.num_honest], 1)
+            level = honest.mean(1, keepdim=True) / benign.mean(1, keepdim=True).clamp(min=1e-12)
+            # A lone attacker would be left with the honest mean, which varies too little.
+            shown = benign * level if self.num_byzantine > 1 else benign
         else:
             # With other links than honest devices have, a benign model's loss would stand out. So
             # this is what honest devices would have reported, had they drawn other batches.

@@ -177,6 +177,7 @@ class Simulation:
         """Each agent's observation, ``[networks, agents, ...]``."""
         scenario, network = self.scenario, self.scenario.network
         gain = state.gains.estimate[:, : scenario.num_agents]
+        believed = self.adversary.believed_loss(state.update, state.announcement)
         surroundings = Surroundings(
             num_agents=scenario.num_agents,
             neighbors=state.neighbors,
@@ -184,7 +185,7 @@ class Simulation:
             position_m=state.motion.position_m,
             present=state.participation.active,
             reported_loss=state.announcement.loss,
-            training_loss=state.update.loss[:, : scenario.num_agents],
+            training_loss=believed[:, : scenario.num_agents],
             usual_loss=state.usual_loss,
             own_loss=state.own_loss,
             gain=gain,

@@ -13,7 +13,7 @@ from cflenv.scenario import load_scenario
 _CASES = [
     *product(["all"], ["guarded"], ["random", "one end asks"]),
     *product(["policy"], ["guarded"], POLICIES),
-    # The control: this rule has no verdicts that could show in the receiver's precisions.
+    # This rule has no verdicts that could show in the receiver's precisions.
     ("policy", "mean", "random"),
 ]
 _COUNTS = (2, 4, 7, 9)

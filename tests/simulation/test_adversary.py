@@ -43,7 +43,9 @@ def test_attackers_send_their_benign_precisions_and_loss(kind, anchor):
     _, before, exchange = played({"attack": attack, "aggregation.kind": "oracle"})
     sent, benign = from_attackers(exchange)
     assert torch.equal(Bayes().precision(sent), Bayes().precision(benign))
-    assert torch.equal(before.announcement.loss, before.update.loss)
+    reported, trained = before.announcement.loss, before.update.loss
+    level = trained[:, :8].mean(1, keepdim=True) / trained[:, 8:].mean(1, keepdim=True)
+    torch.testing.assert_close(reported, torch.cat([trained[:, :8], level * trained[:, 8:]], 1))
 
 
 @pytest.mark.parametrize("kind", FORGING_WEIGHTS)
