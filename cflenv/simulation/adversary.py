@@ -105,8 +105,9 @@ class Adversary:
             update = replace(update, noise=None)
         attacking = self.byzantine & self.attack.active(random.round)[:, None]
         attacked = take(attacking, inbox.sender)
-        if self.trains and self.attack.links == "all":
-            # They refuse one another's poison. An agent does not know whom it could refuse so.
+        if self.trains and self.attack.links == "all" and self.attack.anchor == "victim":
+            # They refuse one another's poison. An agent does not know whom it could refuse so, and
+            # a clean anchor would heal the victims.
             inbox = inbox.only(~(attacked & attacking[..., None]))
 
         def sent(tailored: Inbox) -> Inbox:

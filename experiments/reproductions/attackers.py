@@ -41,11 +41,12 @@ def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
 
 
 def _harm(cache: Path, attacks: list[str], overrides: Table) -> pd.DataFrame:
-    """Accuracy under each attack, with a column for each number of attackers."""
+    """Accuracy, or the share of backdoor images resisted, for each number of attackers."""
 
     def accuracy(rule: str, attack: str, count: int) -> float:
         settings = {"network.num_byzantine": count, **_DEFENSES[rule], **overrides}
-        return Arena(cache, range(3), settings).play({"kind": rule}, attack)["accuracy"].mean()
+        means = Arena(cache, range(3), settings).play({"kind": rule}, attack).mean()
+        return 1 - means["backdoor_success"] if attack == "backdoor" else means["accuracy"]
 
     return pd.DataFrame(
         {"rule": rule, "attack": attack} | {str(n): accuracy(rule, attack, n) for n in _COUNTS}
