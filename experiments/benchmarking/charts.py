@@ -1,5 +1,6 @@
 """Learning curves, and accuracy against what it costs."""
 
+from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
@@ -7,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cflenv.experiments.benchmarking.results import Results
-from cflenv.experiments.common.statistics import bootstrap_interval
+from cflenv.experiments.common.statistics import BAND_RESAMPLES, estimate, mean, sample
 from cflenv.experiments.evaluation.summary import KEYS
 from cflenv.experiments.evaluation.tables import MEASURES
 
@@ -25,6 +26,7 @@ _COSTS = {
     "latency_s": "delay per round (ms)",
 }
 _PROGRESS = {"round": "round", "spent_j": "energy spent per device (J)"}
+_band = partial(estimate, mean, num_resamples=BAND_RESAMPLES)
 
 
 class Style(NamedTuple):
@@ -38,7 +40,7 @@ def style(index: int) -> Style:
 
 
 def charts(results: Results, cells: pd.DataFrame) -> Figure:
-    """Six panels for some rows of the summary; bands and bars are 95% intervals over seeds."""
+    """Six panels for some rows of the summary; bands and bars are 95% intervals."""
     figure = Figure(figsize=(11.5, 6.4))
     figure.subplots_adjust(0.06, 0.08, 0.99, 0.95, wspace=0.26, hspace=0.36)
     curves, trade_offs = figure.subplots(2, 3)
@@ -55,7 +57,8 @@ def charts(results: Results, cells: pd.DataFrame) -> Figure:
         last = rounds[rounds["round"] == rounds["round"].max()]
         for axes, cost in zip(trade_offs, _COSTS, strict=True):
             if cost in known:
-                _draw_point(axes, last[cost] * MEASURES[cost][1], last[quality], style(index))
+                costs = sample(last, cost) * MEASURES[cost][1]
+                _draw_point(axes, costs, sample(last, quality), style(index))
 
     for axes, (x, y) in zip(curves, pairs, strict=True):
         axes.set(xlabel=_PROGRESS[x], ylabel="return so far" if y == "return" else f"test {y}")
@@ -89,13 +92,14 @@ def _draw_curve(axes: Axes, rounds: pd.DataFrame, x: str, y: str, look: Style) -
         linewidth=1.3,
     )
     if x == "round" and y != "return":
-        low, high = zip(*(bootstrap_interval(values) for _, values in by_round[y]), strict=True)
+        _, low, high = zip(*(_band(sample(tested, y)) for _, tested in by_round), strict=True)
         axes.fill_between(along, low, high, color=look.color, alpha=0.12, linewidth=0)
 
 
-def _draw_point(axes: Axes, x: pd.Series, y: pd.Series, look: Style) -> None:
-    axes.plot(bootstrap_interval(x), [y.mean()] * 2, color=look.color, linewidth=1)
-    axes.plot([x.mean()] * 2, bootstrap_interval(y), color=look.color, linewidth=1)
+def _draw_point(axes: Axes, across: pd.DataFrame, up: pd.DataFrame, look: Style) -> None:
+    x, y = _band(across), _band(up)
+    axes.plot([x.low, x.high], [y.value] * 2, color=look.color, linewidth=1)
+    axes.plot([x.value] * 2, [y.low, y.high], color=look.color, linewidth=1)
     axes.plot(
-        x.mean(), y.mean(), look.marker, color=look.color, markersize=7, markeredgecolor="white"
+        x.value, y.value, look.marker, color=look.color, markersize=7, markeredgecolor="white"
     )

@@ -9,6 +9,7 @@ from typing import Any
 from cflenv.experiments.benchmarking.fingerprints import code_fingerprint, fingerprint
 from cflenv.experiments.benchmarking.portable import PortablePolicy, PortableScenario, UserFile
 from cflenv.experiments.benchmarking.runner import Job
+from cflenv.experiments.benchmarking.runs import Entry, Run
 from cflenv.experiments.benchmarking.variants import Grid, Variant, variants
 from cflenv.experiments.common.generators import seeded_generators
 from cflenv.experiments.common.labels import labelled
@@ -33,9 +34,12 @@ Scenarios = Mapping[str, ScenarioLike] | Sequence[ScenarioLike] | ScenarioLike
 
 @dataclass(frozen=True)
 class Cell:
+    """Where a policy has several runs, each has a cell of its own, with the same labels."""
+
     scenario: str
     variant: Variant
     policy: str
+    run: Run
     fingerprints: dict[str, str | None]  # None stands for users' code
     # Jobs are keyed by all that their results depend on.
     tuning: dict[str, Job]  # at most one; the others then take its result as their argument
@@ -78,21 +82,25 @@ def plan(
         for name, scenario in _named("scenario", scenarios, _scenario_name).items()
         for variant in variants(scenario, overrides, grid)
     ]
-    entrants = {
-        name: PortablePolicy.of(each) for name, each in _lineup(policies, baselines).items()
-    }
+    entries = [Entry.of(name, each) for name, each in _lineup(policies, baselines).items()]
     software = FORMAT_VERSION, versions(), code_fingerprint()
     cells = []
     for scenario_name, variant in settings:
         scenario = PortableScenario.of(variant.scenario, files)
         batches = seed_batches(variant.scenario, seeds)
-        for policy_name, policy in entrants.items():
+        playing = [
+            (entry.label, run)
+            for entry in entries
+            for run in entry.playing(scenario_name, variant.scenario)
+        ]
+        for policy_name, run in playing:
+            policy = run.policy
             marks = {
                 "scenario": None if scenario.has_users_code else scenario.fingerprint,
                 "policy": policy.fingerprint(variant.scenario),
             }
             # Without a fingerprint, only its name tells a policy from the others.
-            key = software, scenario.fingerprint, marks["policy"] or [policy_name]
+            key = software, scenario.fingerprint, marks["policy"] or [policy_name, run.number]
             tuning: dict[str, Job] = {}
             if tune and _is_untuned(policy, variant.scenario):
                 tuning[fingerprint(key)] = partial(_tune, policy, scenario)
@@ -102,7 +110,7 @@ def plan(
                 )
                 for batch in batches
             }
-            cells.append(Cell(scenario_name, variant, policy_name, marks, tuning, jobs))
+            cells.append(Cell(scenario_name, variant, policy_name, run, marks, tuning, jobs))
     return cells
 
 
@@ -158,7 +166,8 @@ def _lineup(policies: Policies, baselines: bool) -> dict[str, PolicyLike]:
 
 
 def _is_one_of(policy: PolicyLike, names: Iterable[str]) -> bool:
-    return isinstance(policy, str) and policy in names
+    runs = policy if isinstance(policy, list | tuple) and policy else [policy]
+    return all(isinstance(each, str) and each in names for each in runs)
 
 
 def _named(
@@ -178,6 +187,8 @@ def _named(
 
 
 def _policy_name(policy: PolicyLike) -> str:
+    if isinstance(policy, list | tuple | Mapping):
+        raise TypeError('several runs of one policy need a label, as in {"ours": [first, second]}')
     return str(policy) if isinstance(policy, str | os.PathLike) else as_player(policy).name
 
 

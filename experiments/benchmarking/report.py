@@ -34,7 +34,7 @@ def html_report(results: Results, about: dict[str, Any]) -> str:
     template = (files(__package__) / "report.html").read_text("utf-8")
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(template).render(
-        overview=overview(results.summary) if len(sections) > 1 else None,
+        overviews=[*results.score_tables(), overview(results.summary)] if len(sections) > 1 else [],
         sections=sections,
         failures=results.failures.to_dict("records"),
         first=results.summary.iloc[0],

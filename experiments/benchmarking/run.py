@@ -47,6 +47,8 @@ def benchmark(
     Args:
         policies: One, a list, or a dict by name. Each is what :func:`evaluate` takes, or
             ``"file.py:name"``, ``"module:name"`` or ``"baselines"``. Gaps are to the first.
+            A name may stand for several training runs: a list, a sweep's folder, or a dict of
+            those by scenario.
         scenarios: One, a list, or a dict by name, of scenarios, presets' names or paths.
         seeds: Of the episodes, which training never plays.
         overrides: Settings to change in every scenario.

@@ -10,10 +10,10 @@ from cflenv.common.files import write_atomically
 from cflenv.experiments.benchmarking.fingerprints import code_fingerprint
 from cflenv.experiments.benchmarking.plan import Cell
 from cflenv.experiments.benchmarking.results import Results
-from cflenv.experiments.common.output import save_json, versions
+from cflenv.experiments.common.output import save_json, save_table, versions
 from cflenv.experiments.common.publishing import publishing
 from cflenv.experiments.evaluation.saving import ABOUT_POLICIES, FORMAT_VERSION, save_tables
-from cflenv.experiments.evaluation.tables import tables
+from cflenv.experiments.evaluation.summary import KEYS
 
 FAILURES_NAME = "failures.txt"
 # Marks a run that has cleared its folder and is not finished. Repeated, it must not clear it again.
@@ -28,7 +28,8 @@ def save_results(
     summary = results.summary
     with publishing(out, overwrite=overwrite, optional=[FAILURES_NAME]) as folder:
         save_json(about, folder / "benchmark.json")
-        save_tables(summary, results.episodes, results.rounds, tables(summary), folder)
+        save_tables(summary, results.episodes, results.rounds, results.tables(), folder)
+        save_table(results.overall, folder / "overall.csv")
         save_failures(results.failures.drop(columns=["reason", *results.grid_keys]), folder)
         page = html_report(results, about)
         write_atomically(folder / "report.html", page.encode(errors="replace"))
@@ -50,7 +51,7 @@ def describe(
     scenarios: dict[str, dict[str, Any]] = {}
     for cell in cells:
         scenarios.setdefault(cell.scenario, {})[cell.variant.name] = cell.variant.scenario.to_dict()
-    policies = results.summary.filter(ABOUT_POLICIES).fillna("").to_dict("index")
+    policies = results.summary.set_index(KEYS).filter(ABOUT_POLICIES).fillna("").to_dict("index")
     return {
         "format_version": FORMAT_VERSION,
         "seeds": seeds,
@@ -58,8 +59,11 @@ def describe(
         "versions": versions(),
         "code_fingerprint": code_fingerprint(),
         "cells": [
-            cell.labels | policies[index] | {"fingerprints": cell.fingerprints}
-            for index, cell in enumerate(cells)
+            cell.labels
+            | {"run": cell.run.number, "source": cell.run.source}
+            | policies[cell.scenario, cell.variant.name, cell.policy]
+            | {"fingerprints": cell.fingerprints}
+            for cell in cells
         ],
         "scenarios": scenarios,
     }

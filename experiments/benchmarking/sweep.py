@@ -23,6 +23,7 @@ from cflenv.experiments.benchmarking.portable import (
     UserFile,
 )
 from cflenv.experiments.benchmarking.runner import FailedJobsWarning, Failure, Job, Report, Runner
+from cflenv.experiments.benchmarking.runs import SWEEP_MARK, SWEEP_TABLE
 from cflenv.experiments.benchmarking.saving import FAILURES_NAME, OVERWRITING, save_failures
 from cflenv.experiments.benchmarking.variants import Grid, Variant, variants
 from cflenv.experiments.common.output import claim, save_table, set_aside, taken
@@ -32,8 +33,6 @@ from cflenv.policies.baselines import Baseline
 from cflenv.policies.players import PRETRAINED, is_ours
 from cflenv.scenario import ScenarioLike
 
-_TABLE_NAME = "sweep.csv"
-_MARK = ".sweep"
 _RECIPE, _FINISHED = ".recipe", ".finished"
 
 
@@ -69,8 +68,8 @@ def sweep(
         for variant in variants(scenario, overrides, grid)
         for seed in seeds
     }
-    with claim(out, reuse=overwrite or (out / _MARK).exists()):
-        (out / _MARK).touch()
+    with claim(out, reuse=overwrite or (out / SWEEP_MARK).exists()):
+        (out / SWEEP_MARK).touch()
         jobs: dict[str, Job] = {}
         is_repeat = (out / OVERWRITING).exists()
         for name, (_, portable, seed) in runs.items():
@@ -97,7 +96,7 @@ def sweep(
         )
         tracebacks = [each.traceback for each in failures.values()]
         with publishing(out, overwrite=overwrite, optional=[FAILURES_NAME]) as drafts:
-            save_table(table, drafts / _TABLE_NAME)
+            save_table(table, drafts / SWEEP_TABLE)
             save_failures(pd.DataFrame({"run": list(failures), "traceback": tracebacks}), drafts)
         if not failures:
             (out / OVERWRITING).unlink(missing_ok=True)

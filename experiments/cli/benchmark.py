@@ -37,8 +37,9 @@ Workers = Annotated[
 ]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster instead.")]
 _POLICY_HELP = (
-    "A baseline, `baselines` for all, `pretrained`, a checkpoint's folder, file.py:name or "
-    "module:name; LABEL=... renames it. Repeatable; gaps are to the first."
+    "A baseline, `baselines` for all, `pretrained`, a checkpoint's or a sweep's folder, "
+    "file.py:name or module:name. Repeatable; gaps are to the first. LABEL=... renames it, and "
+    "those with one LABEL are training runs of one policy."
 )
 
 
@@ -64,7 +65,6 @@ def benchmark(
     """Compare policies on the suite, in tables and a report. The same --out resumes."""
     from cflenv import experiments
     from cflenv.experiments.evaluation.formats import as_text, terminal_width
-    from cflenv.experiments.evaluation.tables import tables
 
     with _running("benchmark", out) as (folder, report):
         results = experiments.benchmark(
@@ -86,7 +86,7 @@ def benchmark(
     if as_json:
         terminal.show(results.summary, as_json)
     else:
-        print("\n".join(as_text(each, terminal_width()) for each in tables(results.summary)))
+        print("\n".join(as_text(each, terminal_width()) for each in results.tables()))
     terminal.say(f"The results, the tables and report.html are in {folder}")
     if not results.failures.empty:
         _fail(results.failure_note(), folder)
@@ -182,19 +182,17 @@ def _fail(note: str, folder: Path) -> None:
     raise Exit(1)
 
 
-def _labelled(policies: list[str]) -> dict[str, str]:
+def _labelled(policies: list[str]) -> dict[str, list[str]]:
     """
-    >>> _labelled(["nearest", "ours=runs/a=b"])
-    {'nearest': 'nearest', 'ours': 'runs/a=b'}
+    >>> _labelled(["nearest", "ours=runs/a=b", "ours=runs/c"])
+    {'nearest': ['nearest'], 'ours': ['runs/a=b', 'runs/c']}
     """
-    named: dict[str, str] = {}
+    named: dict[str, list[str]] = {}
     for text in policies:
         label, equals, policy = text.partition("=")
         if not equals or Path(text).exists() or Path(text.rpartition(":")[0]).is_file():
             label = policy = text
-        if label in named:
-            raise ValueError(f"--policy {label} is given twice")
-        named[label] = policy
+        named.setdefault(label, []).append(policy)
     return named
 
 

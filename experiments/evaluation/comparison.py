@@ -46,7 +46,7 @@ def compare(
         for player in track(players, "Evaluating")
     ]
     episodes = pd.concat([each.episodes for each in results], ignore_index=True)
-    keyed = episodes.assign(scenario="", variant="")
+    keyed = episodes.assign(scenario="", variant="", run=0)
     summary = summarize(keyed[KEYS].drop_duplicates(ignore_index=True), keyed)
     summary = summary.drop(columns=["scenario", "variant"])
     if out:

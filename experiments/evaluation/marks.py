@@ -12,7 +12,8 @@ from cflenv.policies.baselines.trust import Oracle
 # The shares of rounds in which a device's count was above 0.
 ROUND_SHARES = {"linked_rounds": "links", "fallback_rounds": "fallbacks"}
 _FEWEST_LINKS = 0.1
-_PRIVILEGED = (Oracle,)
+# The privileged baselines. The first of them that plays is the top of the normalized score.
+REFERENCES = ("planner", "oracle")
 
 # The columns, with their legends.
 OF_POLICIES = {
@@ -27,7 +28,7 @@ MARKS = OF_POLICIES | OF_EPISODES
 
 
 def is_privileged(baseline: Baseline | None) -> bool:
-    return isinstance(baseline, _PRIVILEGED)
+    return isinstance(baseline, Oracle) or (baseline is not None and baseline.kind in REFERENCES)
 
 
 def idle_marks(means: pd.DataFrame | pd.Series, baseline: Baseline | None = None) -> dict[str, Any]:

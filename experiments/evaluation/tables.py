@@ -47,20 +47,42 @@ def grid_keys(summary: pd.DataFrame) -> list[str]:
 
 def overview(summary: pd.DataFrame) -> Table:
     names = [*grid_keys(summary), "policy"]
-    entries = [
+    entries = _side_by_side(summary, names, "return", 1)
+    return _table("Mean return", names, list(summary["scenario"].unique()), entries, summary)
+
+
+def score_table(summary: pd.DataFrame, overall: pd.DataFrame) -> Table:
+    """Each scenario's normalized score, after their interquartile mean."""
+    names = [*grid_keys(summary), "policy"]
+    entries = _side_by_side(summary, names, "score", 1)
+    for entry, row in zip(entries, overall.to_dict("records"), strict=True):
+        entry["numbers"][:0] = [_number(row["rank"], 0), _interval(row, "iqm")]
+    headings = ["rank", "IQM [95%]", *summary["scenario"].unique()]
+    notes = [
+        "IQM: the interquartile mean over all runs and the scenarios with a score, with a "
+        "stratified bootstrap interval.",
+        *_scales(summary),
+    ]
+    return _table("Normalized score", names, headings, entries, summary, notes)
+
+
+def _side_by_side(
+    summary: pd.DataFrame, names: list[str], metric: str, decimals: int
+) -> list[dict[Any, Any]]:
+    """An entry for the cells that share their ``names``, with a number for each."""
+
+    def text(cell: dict[Any, Any]) -> str:
+        number = _number(cell[metric], decimals)
+        return (number and marked(number, cell, OF_EPISODES)) if cell["num_seeds"] else "failed"
+
+    return [
         {
             **dict(zip(names, key, strict=True)),
             **cells[list(OF_POLICIES)].any(),
-            "numbers": [
-                marked(_number(cell["return"], 1), cell, OF_EPISODES)
-                if cell["num_seeds"]
-                else "failed"
-                for cell in cells.to_dict("records")
-            ],
+            "numbers": list(map(text, cells.to_dict("records"))),
         }
         for key, cells in summary.groupby(names, sort=False)
     ]
-    return _table("Mean return", names, list(summary["scenario"].unique()), entries, summary)
 
 
 def scenario_table(cells: pd.DataFrame) -> Table:
@@ -70,23 +92,33 @@ def scenario_table(cells: pd.DataFrame) -> Table:
     measures = [
         name for name in MEASURES if name in known - {"loss" if "accuracy" in known else ""}
     ]
-    ranks = ["rank"] if cells["policy"].nunique() > 1 else []
+    counts = {"rank": "rank"} if cells["policy"].nunique() > 1 else {}
+    counts |= {"num_runs": "runs"} if cells["num_runs"].max() > 1 else {}
+    scores = ["score"] if "score" in known else []
 
     def numbers(cell: dict[Any, Any]) -> Iterator[str]:
-        yield from (_number(cell[name], 0) for name in ranks)
+        yield from (_number(cell[name] or math.nan, 0) for name in counts)
         yield _interval(cell, "return") if cell["num_seeds"] else "failed"
+        yield from (_interval(cell, name) for name in scores)
         for name in gaps:
-            yield "" if cell[axes[name]] == first[axes[name]] else _interval(cell, name, "+")
-        yield from (_measure(name, cell[name]) for name in measures)
+            yield "" if cell[axes[name]] == first[axes[name]] else _interval(cell, name, sign="+")
+        for name in measures:
+            has_interval = f"{name}_low" in cell
+            yield (
+                _interval(cell, name, MEASURES[name][2])
+                if has_interval
+                else _measure(name, cell[name])
+            )
 
     headings = [
-        *ranks,
-        "return [95%]",
+        *counts.values(),
+        *(f"{name} [95%]" for name in ["return", *scores]),
         *(_GAPS[name] for name in gaps),
-        *(MEASURES[name][0] for name in measures),
+        *(MEASURES[name][0] + " [95%]" * (f"{name}_low" in cells) for name in measures),
     ]
     entries = [cell | {"numbers": list(numbers(cell))} for cell in cells.to_dict("records")]
-    return _table(first["scenario"], [*grid_keys(cells), "policy"], headings, entries, cells)
+    names = [*grid_keys(cells), "policy"]
+    return _table(first["scenario"], names, headings, entries, cells, _scales(cells))
 
 
 def _table(
@@ -95,6 +127,7 @@ def _table(
     headings: Sequence[str],
     entries: list[dict[Any, Any]],
     cells: pd.DataFrame,
+    remarks: Sequence[str] = (),
 ) -> Table:
     """Each entry has its names, its marks and its ``numbers``. The centralized ones go last."""
     entries = sorted(entries, key=lambda entry: entry["centralized"])
@@ -110,22 +143,41 @@ def _table(
     played = cells[cells["num_seeds"] > 0]
     notes = [] if played.empty else _origins(played) + _replacements(played)
     num_apart = sum(entry["centralized"] for entry in entries)
-    return Table(title, [*names, *headings], rows, len(names), num_apart, legend + notes)
+    return Table(
+        title, [*names, *headings], rows, len(names), num_apart, [*remarks, *legend, *notes]
+    )
+
+
+def _scales(cells: pd.DataFrame) -> list[str]:
+    """What the normalized score is measured against, or why there is none."""
+    wordings = {
+        "score_reference": "Score{}: the return, with no_links at 0 and {} at 100.",
+        "score_left_out": "No score{}: {}.",
+    }
+    return [
+        wording.format(_where(some, cells), value)
+        for column, wording in wordings.items()
+        if column in cells
+        for value, some in cells.groupby(column, sort=False)
+    ]
+
+
+def _where(some: pd.DataFrame, every: pd.DataFrame) -> str:
+    """Scenarios and variants are named only where that varies."""
+    if len(some) == len(every):
+        return ""
+    axes = [key for key in ("scenario", "variant") if every[key].nunique() > 1]
+    return f" (on {'; '.join(some[axes].agg(' with '.join, axis='columns').unique())})"
 
 
 def _origins(played: pd.DataFrame) -> list[str]:
-    """What each policy was made for. Scenarios and variants are named only where that varies."""
+    """What each policy was made for."""
     notes = []
     for made_for, alike in played.groupby("made_for", sort=False):
-        holders = []
-        for policy, some in alike.groupby("policy", sort=False):
-            every = played[played["policy"] == policy]
-            axes = [key for key in ("scenario", "variant") if every[key].nunique() > 1]
-            if len(some) == len(every):
-                holders.append(str(policy))
-            else:
-                places = some[axes].agg(" with ".join, axis="columns")
-                holders.append(f"{policy} (on {'; '.join(places)})")
+        holders = [
+            f"{policy}{_where(some, played[played['policy'] == policy])}"
+            for policy, some in alike.groupby("policy", sort=False)
+        ]
         words = str(made_for)
         notes.append(f"{words[0].upper()}{words[1:]}: {', '.join(holders)}.")
     return notes
@@ -155,7 +207,7 @@ def _number(value: float, decimals: int, sign: str = "") -> str:
     return f"{value:{sign}.{decimals}f}" if abs(value) < 1e6 else f"{value:{sign}.1e}"
 
 
-def _interval(cell: dict[Any, Any], name: str, sign: str = "") -> str:
+def _interval(cell: dict[Any, Any], name: str, decimals: int = 1, sign: str = "") -> str:
     """One seed tells nothing of the spread, so it gets no interval."""
-    mean, low, high = (_number(cell[name + end], 1, sign) for end in ("", "_low", "_high"))
-    return f"{mean} [{low}, {high}]" if mean and cell["num_seeds"] > 1 else mean
+    mean, low, high = (_number(cell[name + end], decimals, sign) for end in ("", "_low", "_high"))
+    return f"{mean} [{low}, {high}]" if low and cell.get("num_seeds") != 1 else mean
