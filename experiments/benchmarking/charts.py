@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from cflenv.experiments.benchmarking.results import Results
 from cflenv.experiments.common.statistics import BAND_RESAMPLES, estimate, mean, sample
+from cflenv.experiments.evaluation import metrics
 from cflenv.experiments.evaluation.summary import KEYS
-from cflenv.experiments.evaluation.tables import MEASURES
 
 _COLORS = (
     *("#111111", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
@@ -44,8 +44,8 @@ def charts(results: Results, cells: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(11.5, 6.4))
     figure.subplots_adjust(0.06, 0.08, 0.99, 0.95, wspace=0.26, hspace=0.36)
     curves, trade_offs = figure.subplots(2, 3)
-    known = set(cells.dropna(axis="columns", how="all"))
-    quality = "accuracy" if "accuracy" in known else "loss"
+    known = metrics.known_columns(cells)
+    quality = metrics.quality(cells)
     pairs = [("round", quality), ("spent_j", quality), ("round", "return")]
     by_cell = results.rounds.groupby(KEYS)
     for index, cell in enumerate(cells.to_dict("records")):
@@ -57,7 +57,7 @@ def charts(results: Results, cells: pd.DataFrame) -> Figure:
         last = rounds[rounds["round"] == rounds["round"].max()]
         for axes, cost in zip(trade_offs, _COSTS, strict=True):
             if cost in known:
-                costs = sample(last, cost) * MEASURES[cost][1]
+                costs = sample(last, cost) * metrics.METRICS[cost].factor
                 _draw_point(axes, costs, sample(last, quality), style(index))
 
     for axes, (x, y) in zip(curves, pairs, strict=True):

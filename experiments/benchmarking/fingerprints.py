@@ -1,6 +1,7 @@
 """Digests of settings, files and cflenv's own code. Users' code has none, and is run again."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
@@ -18,6 +19,12 @@ def fingerprint(*things: Any) -> str:
     True
     """
     return hashlib.sha256(b"".join(_pieces(things))).hexdigest()[:32]
+
+
+def file_stem(text: str) -> str:
+    """A name that any file system takes. A digest makes up for any lost characters."""
+    safe = re.sub(r"[^a-z0-9._-]+", "-", text.lower())[:100]
+    return safe if safe == text else safe + fingerprint(text)[:8]
 
 
 def path_fingerprint(path: Path) -> str:

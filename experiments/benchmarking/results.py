@@ -24,6 +24,7 @@ class Results:
     rounds: pd.DataFrame  # a row per cell, run, seed and tested round
     failures: pd.DataFrame  # a row per failed cell, with its ``reason`` and ``traceback``
     overall: pd.DataFrame  # a row per variant and policy, across scenarios, so without ``scenario``
+    metrics: Sequence[str] = ()  # those that were chosen for the figures
 
     @property
     def grid_keys(self) -> list[str]:
@@ -44,7 +45,7 @@ class Results:
         return "\n".join(lines)
 
 
-def gather(cells: Sequence[Cell], outcomes: Mapping[str, Any]) -> Results:
+def gather(cells: Sequence[Cell], outcomes: Mapping[str, Any], metrics: Sequence[str]) -> Results:
     """A cell with a failed job has no results, since a mean of the other jobs would mislead."""
     labels = list(cells[0].labels)
     frames: dict[str, list[pd.DataFrame]] = {"episodes": [], "rounds": []}
@@ -70,4 +71,4 @@ def gather(cells: Sequence[Cell], outcomes: Mapping[str, Any]) -> Results:
     by_name = {kind: cell.policy for cell in cells if (kind := cell.run.baseline_name)}
     summary, overall = with_scores(summarize(pd.DataFrame(rows), episodes), episodes, by_name)
     failed_cells = pd.DataFrame(failures, columns=[*labels, "reason", "traceback"])
-    return Results(summary, episodes, rounds, failed_cells, overall)
+    return Results(summary, episodes, rounds, failed_cells, overall, metrics)

@@ -19,6 +19,7 @@ from cflenv.experiments.benchmarking.saving import OVERWRITING, describe, save_r
 from cflenv.experiments.benchmarking.variants import Grid
 from cflenv.experiments.common.output import claim
 from cflenv.experiments.common.seeds import distinct_seeds
+from cflenv.experiments.evaluation.metrics import checked_metrics
 
 _JOBS = ".jobs"
 
@@ -34,6 +35,9 @@ def benchmark(
     baselines: bool = True,
     tune: bool = True,
     num_tests: int = 10,
+    metrics: str | Iterable[str] = (),
+    figures: bool = True,
+    curves: bool = False,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     workers: int = 1,
@@ -57,6 +61,9 @@ def benchmark(
         baselines: Add all baselines, if ``policies`` has none.
         tune: Tune the baselines that are given by name, on scenarios that no settings ship for.
         num_tests: Points on each learning curve.
+        metrics: What the figures show. By default the return, and accuracy or else loss.
+        figures: Draw them into ``out``.
+        curves: Also draw each policy over the rounds, which takes longer.
         out: A folder for the files. The same folder again computes what is new or changed, and
             all that involves users' code.
         overwrite: Compute everything anew, even if ``out`` holds other results. If such a run was
@@ -66,6 +73,7 @@ def benchmark(
         report: Called with the numbers of finished and of all jobs, first with what was saved.
     """
     runner, seeds = Runner(workers, ray), distinct_seeds(seeds)
+    metrics = checked_metrics(metrics)
     cells = plan(
         policies,
         scenarios,
@@ -85,10 +93,12 @@ def benchmark(
             store.mkdir(exist_ok=True)
             if overwrite:
                 (store / OVERWRITING).touch()
-        results = gather(cells, _complete(cells, store, runner, report))
+        results = gather(cells, _complete(cells, store, runner, report), metrics)
         if store:
             about = describe(cells, results, seeds, num_tests)
-            save_results(results, about, store.parent, overwrite=overwrite)
+            save_results(
+                results, about, store.parent, overwrite=overwrite, figures=figures, curves=curves
+            )
             if results.failures.empty:
                 (store / OVERWRITING).unlink(missing_ok=True)
     if not results.failures.empty:

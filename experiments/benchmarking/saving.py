@@ -16,23 +16,39 @@ from cflenv.experiments.evaluation.saving import ABOUT_POLICIES, FORMAT_VERSION,
 from cflenv.experiments.evaluation.summary import KEYS
 
 FAILURES_NAME = "failures.txt"
+_FIGURES = "figures"
 # Marks a run that has cleared its folder and is not finished. Repeated, it must not clear it again.
 OVERWRITING = ".overwriting"
 
 
 def save_results(
-    results: Results, about: dict[str, Any], out: Path, *, overwrite: bool = False
+    results: Results,
+    about: dict[str, Any],
+    out: Path,
+    *,
+    overwrite: bool,
+    figures: bool,
+    curves: bool,
 ) -> None:
+    from cflenv.experiments.benchmarking.plots import save_figures
     from cflenv.experiments.benchmarking.report import html_report
 
     summary = results.summary
-    with publishing(out, overwrite=overwrite, optional=[FAILURES_NAME]) as folder:
+    # A figure of other results must not stay beside these.
+    drawn = [
+        f"{_FIGURES}/{file.name}"
+        for kind in ("pdf", "png")
+        for file in (out / _FIGURES).glob(f"*.{kind}")
+    ]
+    with publishing(out, overwrite=overwrite, optional=[FAILURES_NAME, *drawn]) as folder:
         save_json(about, folder / "benchmark.json")
         save_tables(summary, results.episodes, results.rounds, results.tables(), folder)
         save_table(results.overall, folder / "overall.csv")
         save_failures(results.failures.drop(columns=["reason", *results.grid_keys]), folder)
         page = html_report(results, about)
         write_atomically(folder / "report.html", page.encode(errors="replace"))
+        if figures:
+            save_figures(results, folder / _FIGURES, curves)
 
 
 def save_failures(failures: pd.DataFrame, out: Path) -> None:

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import re
 import shutil
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from cflenv.common.files import write_atomically
-from cflenv.experiments.benchmarking.fingerprints import fingerprint
+from cflenv.experiments.benchmarking.fingerprints import file_stem, fingerprint
 from cflenv.experiments.benchmarking.portable import (
     Files,
     PortablePolicy,
@@ -204,7 +203,7 @@ def _last_row(folder: Path) -> dict[Any, Any]:
 
 
 def _folder_name(variant: Variant, seed: int) -> str:
-    """Such as ``attack.kind-alie_seed-0``. A digest makes up for any lost characters."""
+    """Such as ``attack.kind-alie_seed-0``."""
     plain = "".join(f"{key}-{value}_" for key, value in variant.values.items())
-    safe = re.sub(r"[^a-z0-9._-]+", "-", plain.lower())[:100]
-    return f"{safe}{'' if safe == plain else fingerprint(plain)[:8] + '_'}seed-{seed}"
+    stem = file_stem(plain)
+    return f"{stem}{'' if stem == plain else '_'}seed-{seed}"

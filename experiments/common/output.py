@@ -85,6 +85,7 @@ def set_aside(folder: Path, names: Iterable[str]) -> None:
     if found := [name for name in names if (folder / name).exists()]:
         earlier = _numbered_folder(folder / "earlier")
         for name in found:
+            (earlier / name).parent.mkdir(exist_ok=True)
             (folder / name).rename(earlier / name)
         logging.getLogger("cflenv").warning("The earlier results are now in %s.", earlier)
 
@@ -107,8 +108,13 @@ def save_table(table: "pd.DataFrame", path: Path) -> None:
     write_atomically(path, inert.to_csv(index=False).encode())
 
 
-def save_figure(figure: "Figure", path: Path) -> None:
+def save_figure(figure: "Figure", path: Path, dpi: int = 110) -> None:
     """Write a figure that was made with ``matplotlib.figure.Figure``, which needs no display."""
-    image = io.BytesIO()
-    figure.savefig(image, format=path.suffix.lstrip("."), dpi=110)
+    from matplotlib import rc_context
+
+    image, kind = io.BytesIO(), path.suffix.lstrip(".")
+    # Publishers refuse Type 3 fonts, and a date would make the same figure another file.
+    metadata = {"CreationDate": None} if kind == "pdf" else None
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(image, format=kind, dpi=dpi, metadata=metadata)
     write_atomically(path, image.getvalue())

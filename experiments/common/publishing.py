@@ -25,7 +25,8 @@ def publishing(out: Path, *, overwrite: bool, optional: Iterable[str] = ()) -> I
     drafts.mkdir()
     try:
         yield drafts
-        new = {file.name: str(file_digest(file)) for file in sorted(drafts.iterdir())}
+        files = sorted(file for file in drafts.rglob("*") if file.is_file())
+        new = {file.relative_to(drafts).as_posix(): str(file_digest(file)) for file in files}
         old = {
             name: str(file_digest(out / name))
             for name in [*new, *optional]
@@ -38,6 +39,7 @@ def publishing(out: Path, *, overwrite: bool, optional: Iterable[str] = ()) -> I
         for name in old.keys() - new.keys():
             (out / name).unlink(missing_ok=True)
         for name in new:
+            (out / name).parent.mkdir(exist_ok=True)
             (drafts / name).replace(out / name)
         write_atomically(record, "\n".join(new.values()).encode())
     finally:

@@ -9,20 +9,9 @@ import pandas as pd
 
 from cflenv.experiments.evaluation.formats import Table
 from cflenv.experiments.evaluation.marks import MARKS, OF_EPISODES, OF_POLICIES, in_words, marked
+from cflenv.experiments.evaluation.metrics import MEASURES, METRICS, known_columns
 from cflenv.policies.differences import spelled_out
 
-# Each column's heading, the factor to its unit, and its decimals.
-MEASURES = {
-    "accuracy": ("accuracy", 1, 3),
-    "loss": ("loss", 1, 3),
-    "leakage": ("leakage", 1, 3),
-    "energy_j": ("energy (mJ)", 1000, 3),
-    "latency_s": ("delay (ms)", 1000, 0),
-    "links": ("links", 1, 2),
-    "byzantine_links": ("Byz. links", 1, 2),
-    "dropped_links": ("dropped", 1, 2),
-    "fallbacks": ("fallbacks", 1, 2),
-}
 # A scenario sets the scale of these, so any number of decimals can be too few.
 _OF_ANY_SCALE = ("energy_j", "latency_s")
 _GAPS = {"gap": "first's lead [95%]", "variant_gap": "first variant's lead [95%]"}
@@ -86,7 +75,7 @@ def _side_by_side(
 
 
 def scenario_table(cells: pd.DataFrame) -> Table:
-    known, first = set(cells.dropna(axis="columns", how="all")), cells.iloc[0]
+    known, first = known_columns(cells), cells.iloc[0]
     axes = {"gap": "policy", "variant_gap": "variant"}
     gaps = [name for name in _GAPS if name in known and cells[axes[name]].nunique() > 1]
     measures = [
@@ -105,7 +94,7 @@ def scenario_table(cells: pd.DataFrame) -> Table:
         for name in measures:
             has_interval = f"{name}_low" in cell
             yield (
-                _interval(cell, name, MEASURES[name][2])
+                _interval(cell, name, MEASURES[name].decimals)
                 if has_interval
                 else _measure(name, cell[name])
             )
@@ -114,7 +103,7 @@ def scenario_table(cells: pd.DataFrame) -> Table:
         *counts.values(),
         *(f"{name} [95%]" for name in ["return", *scores]),
         *(_GAPS[name] for name in gaps),
-        *(MEASURES[name][0] + " [95%]" * (f"{name}_low" in cells) for name in measures),
+        *(MEASURES[name].heading + " [95%]" * (f"{name}_low" in cells) for name in measures),
     ]
     entries = [cell | {"numbers": list(numbers(cell))} for cell in cells.to_dict("records")]
     names = [*grid_keys(cells), "policy"]
@@ -195,7 +184,7 @@ def _replacements(played: pd.DataFrame) -> list[str]:
 
 
 def _measure(name: str, value: float) -> str:
-    _, factor, decimals = MEASURES[name]
+    _, decimals, factor, _ = METRICS[name]
     if name in _OF_ANY_SCALE and abs(value * factor) < 10 ** (1 - decimals):
         return f"{value * factor:.2g}"
     return _number(value * factor, decimals)
