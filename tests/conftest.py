@@ -7,7 +7,7 @@ from scenarios import tiny
 
 from cflenv import kernels
 from cflenv.experiments import cli
-from cflenv.experiments.benchmarking import report
+from cflenv.experiments.benchmarking import plots, report
 
 # The tensors here are small, so more threads only contend.
 torch.set_num_threads(1)
@@ -57,8 +57,9 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    """The report takes longer to draw than a tiny benchmark to run."""
+    """The report and the figures take longer to draw than a tiny benchmark to run."""
     monkeypatch.setattr(report, "html_report", lambda results, about: "")
+    monkeypatch.setattr(plots, "save_figures", lambda results, folder, curves: None)
 
 
 @pytest.fixture
