@@ -32,6 +32,7 @@ from cflenv.experiments.common.statistics import (
 from cflenv.experiments.evaluation.marks import MARKS, OF_EPISODES, OF_POLICIES, marked
 from cflenv.experiments.evaluation.metrics import METRICS, shown_metrics
 from cflenv.experiments.evaluation.summary import KEYS
+from cflenv.experiments.evaluation.tables import varied_keys
 
 Figures = Iterator[tuple[str, Figure]]
 Cell = dict[Any, Any]  # a row of the summary
@@ -70,7 +71,7 @@ def figures(results: Results, curves: bool) -> Figures:
 class _Plots:
     def __init__(self, results: Results) -> None:
         self.results, summary = results, results.summary
-        self.varied = [key for key in results.grid_keys if summary[key].nunique() > 1]
+        self.varied = varied_keys(summary)
         self.policies = list(summary["policy"].unique())
         self.first = self.policies[0]
         self.episodes = dict(list(self.results.episodes.groupby(KEYS)))

@@ -14,13 +14,14 @@ from matplotlib.figure import Figure
 from cflenv.experiments.benchmarking.charts import NUM_STYLES, charts, style
 from cflenv.experiments.benchmarking.results import Results
 from cflenv.experiments.evaluation.marks import MARKS, marked
-from cflenv.experiments.evaluation.tables import overview, scenario_table
+from cflenv.experiments.evaluation.tables import overview, pivots, scenario_table
 
 
 def html_report(results: Results, about: dict[str, Any]) -> str:
     sections = [
         {
             "table": scenario_table(cells),
+            "pivots": pivots(cells, results.metrics),
             "figures": [
                 _figure(results, group) for group in _groups(cells) if group["num_seeds"].any()
             ],

@@ -24,7 +24,7 @@ class Results:
     rounds: pd.DataFrame  # a row per cell, run, seed and tested round
     failures: pd.DataFrame  # a row per failed cell, with its ``reason`` and ``traceback``
     overall: pd.DataFrame  # a row per variant and policy, across scenarios, so without ``scenario``
-    metrics: Sequence[str] = ()  # those that were chosen for the figures
+    metrics: Sequence[str] = ()  # those that were chosen for figures and pivots
 
     @property
     def grid_keys(self) -> list[str]:
@@ -36,7 +36,7 @@ class Results:
         return [score_table(self.summary, self.overall)] if has_scores else []
 
     def tables(self) -> list[Table]:
-        return [*self.score_tables(), *tables(self.summary)]
+        return [*self.score_tables(), *tables(self.summary, self.metrics)]
 
     def failure_note(self) -> str:
         lines = [f"{len(self.failures)} of {len(self.summary)} cells failed:"]

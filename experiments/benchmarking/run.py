@@ -61,7 +61,7 @@ def benchmark(
         baselines: Add all baselines, if ``policies`` has none.
         tune: Tune the baselines that are given by name, on scenarios that no settings ship for.
         num_tests: Points on each learning curve.
-        metrics: What the figures show. By default the return, and accuracy or else loss.
+        metrics: What figures and pivots show. By default the return, and accuracy or else loss.
         figures: Draw them into ``out``.
         curves: Also draw each policy over the rounds, which takes longer.
         out: A folder for the files. The same folder again computes what is new or changed, and

@@ -58,7 +58,7 @@ def benchmark(
     num_tests: Annotated[int, Option("--tests", min=1, help="Points on a learning curve.")] = 10,
     metrics: Annotated[
         list[str] | None,
-        Option("--metric", help="What figures show. Repeatable. Unset: return and accuracy."),
+        Option("--metric", help="For figures and pivots. Repeatable. Unset: return, accuracy."),
     ] = None,
     figures: Annotated[bool, Option(help="Draw figures for a paper, as PDF and PNG.")] = True,
     curves: Annotated[bool, Option("--curves", help="Also draw gaps over the rounds.")] = False,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
+_PAGE_CHARACTERS = 140  # a wider table would have to shrink past reading
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # In braces, these start no ligature, and no optional argument of the line before.
@@ -24,6 +25,10 @@ _LATEX = {
 }
 
 
+class Best(str):
+    """A cell whose first number LaTeX sets in bold."""
+
+
 @dataclass(frozen=True)
 class Table:
     title: str
@@ -32,6 +37,7 @@ class Table:
     num_names: int  # the columns that hold names come first, and numbers follow
     num_apart: int = 0  # the last rows, which are not ranked with the others
     notes: Sequence[str] = ()
+    bold_note: str = ""  # says what the cells that are ``Best`` are the best of
 
     def parted(self, lines: list[str], rule: str) -> list[str]:
         """The rows' lines, with a rule above those that stand apart."""
@@ -48,15 +54,8 @@ def terminal_width() -> int | None:
 def as_text(table: Table, width: int | None = None) -> str:
     """Columns that do not fit in ``width`` go on below, with the names repeated."""
     cells = _padded([table.header, *table.rows], table.num_names)
-    names = list(range(table.num_names))
-    blocks = [names.copy()]
-    for column in range(table.num_names, len(table.header)):
-        needed = cell_len("  ".join(cells[0][each] for each in [*blocks[-1], column]))
-        if width and needed > width and blocks[-1] != names:
-            blocks.append(names.copy())
-        blocks[-1].append(column)
     parts = []
-    for block in blocks:
+    for block in _blocks(table, width):
         header, *rows = ("  ".join(row[each] for each in block).rstrip() for row in cells)
         rule = "-" * cell_len(header)
         parts.append("\n".join([header, rule, *table.parted(rows, rule)]))
@@ -75,29 +74,50 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A float that shrinks to fit the page. It needs ``booktabs`` and ``graphicx``."""
-
-    def line(names: list[str], numbers: Sequence[str] = ()) -> str:
-        return " & ".join([*map(_latex, names), *map(_latex_number, numbers)]) + r" \\"
-
-    rows = [line(row[: table.num_names], row[table.num_names :]) for row in table.rows]
-    alignment = "l" * table.num_names + "r" * (len(table.header) - table.num_names)
+    """A float that wraps and shrinks to fit the page. It needs ``booktabs`` and ``graphicx``."""
+    has_bold = any(isinstance(text, Best) for row in table.rows for text in row)
+    notes = [table.bold_note] * has_bold + list(table.notes)
     lines = [
         r"\begin{table*}",
         r"\centering\small",
-        rf"\caption{{{_latex(table.title)}}}",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        line(table.header),
-        r"\midrule",
-        *table.parted(rows, r"\midrule"),
-        r"\bottomrule",
-        r"\end{tabular}}",
-        *(rf"\par{{\raggedright\footnotesize {_latex(note)}\par}}" for note in table.notes),
+        rf"\caption{{{_latex(table.title)}}}\smallskip",
+        *(_tabular(table, block) for block in _blocks(table, _PAGE_CHARACTERS)),
+        *(rf"{{\raggedright\footnotesize {_latex(note)}\par}}" for note in notes),
         r"\end{table*}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _tabular(table: Table, columns: list[int]) -> str:
+    def line(row: list[str], num_texts: int) -> str:
+        cells = ((_latex if each < num_texts else _latex_number)(row[each]) for each in columns)
+        return " & ".join(cells) + r" \\"
+
+    alignment = "l" * table.num_names + "r" * (len(columns) - table.num_names)
+    lines = [
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        line(table.header, len(table.header)),
+        r"\midrule",
+        *table.parted([line(row, table.num_names) for row in table.rows], r"\midrule"),
+        r"\bottomrule",
+        r"\end{tabular}}\par\medskip",
+    ]
+    return "\n".join(lines)
+
+
+def _blocks(table: Table, width: int | None) -> list[list[int]]:
+    """The columns in groups that fit in ``width`` characters, each beginning with the names."""
+    header, *_ = _padded([table.header, *table.rows], table.num_names)
+    names = list(range(table.num_names))
+    blocks = [names.copy()]
+    for column in range(table.num_names, len(table.header)):
+        needed = cell_len("  ".join(header[each] for each in [*blocks[-1], column]))
+        if width and needed > width and blocks[-1] != names:
+            blocks.append(names.copy())
+        blocks[-1].append(column)
+    return blocks
 
 
 def _padded(rows: list[list[str]], num_names: int) -> list[list[str]]:
@@ -128,4 +148,6 @@ def _latex(text: str) -> str:
 
 
 def _latex_number(text: str) -> str:
-    return re.sub(r"(?<!e)[+-]", r"$\g<0>$", text)
+    signed = re.sub(r"(?<!e)[+-]", r"$\g<0>$", text)
+    first, space, rest = signed.partition(" ")
+    return rf"\textbf{{\boldmath {first}}}{space}{rest}" if isinstance(text, Best) else signed

@@ -7,20 +7,25 @@ from typing import Any
 
 import pandas as pd
 
+from cflenv.experiments.evaluation.contests import Contest
 from cflenv.experiments.evaluation.formats import Table
 from cflenv.experiments.evaluation.marks import MARKS, OF_EPISODES, OF_POLICIES, in_words, marked
-from cflenv.experiments.evaluation.metrics import MEASURES, METRICS, known_columns
+from cflenv.experiments.evaluation.metrics import MEASURES, METRICS, known_columns, shown_metrics
 from cflenv.policies.differences import spelled_out
 
 # A scenario sets the scale of these, so any number of decimals can be too few.
 _OF_ANY_SCALE = ("energy_j", "latency_s")
+_ATTACK = "attack.kind"
 _GAPS = {"gap": "first's lead [95%]", "variant_gap": "first variant's lead [95%]"}
 
 
-def tables(summary: pd.DataFrame) -> list[Table]:
-    """One for each scenario, after an overview if there are several."""
-    found = [scenario_table(cells) for _, cells in summary.groupby("scenario", sort=False)]
-    return [overview(summary), *found] if len(found) > 1 else found
+def tables(summary: pd.DataFrame, metrics: Sequence[str] = ()) -> list[Table]:
+    """Those of each scenario, after an overview if there are several."""
+    scenarios = [cells for _, cells in summary.groupby("scenario", sort=False)]
+    found = [
+        each for cells in scenarios for each in (scenario_table(cells), *pivots(cells, metrics))
+    ]
+    return [overview(summary), *found] if len(scenarios) > 1 else found
 
 
 def comparison_table(summary: pd.DataFrame) -> Table:
@@ -34,34 +39,62 @@ def grid_keys(summary: pd.DataFrame) -> list[str]:
     return columns[2 : columns.index("policy")]
 
 
+def varied_keys(summary: pd.DataFrame) -> list[str]:
+    return [key for key in grid_keys(summary) if summary[key].nunique() > 1]
+
+
 def overview(summary: pd.DataFrame) -> Table:
-    names = [*grid_keys(summary), "policy"]
-    entries = _side_by_side(summary, names, "return", 1)
-    return _table("Mean return", names, list(summary["scenario"].unique()), entries, summary)
+    names, headings = [*grid_keys(summary), "policy"], list(summary["scenario"].unique())
+    contest = Contest(dict.fromkeys(range(len(headings)), "return"), varied_keys(summary))
+    entries = _side_by_side(summary, names, "return")
+    return _table("Mean return", names, headings, entries, summary, contest)
 
 
 def score_table(summary: pd.DataFrame, overall: pd.DataFrame) -> Table:
     """Each scenario's normalized score, after their interquartile mean."""
     names = [*grid_keys(summary), "policy"]
-    entries = _side_by_side(summary, names, "score", 1)
+    entries = _side_by_side(summary, names, "score")
     for entry, row in zip(entries, overall.to_dict("records"), strict=True):
         entry["numbers"][:0] = [_number(row["rank"], 0), _interval(row, "iqm")]
     headings = ["rank", "IQM [95%]", *summary["scenario"].unique()]
+    contest = Contest(dict.fromkeys(range(1, len(headings)), "score"), varied_keys(summary))
     notes = [
         "IQM: the interquartile mean over all runs and the scenarios with a score, with a "
         "stratified bootstrap interval.",
         *_scales(summary),
     ]
-    return _table("Normalized score", names, headings, entries, summary, notes)
+    return _table("Normalized score", names, headings, entries, summary, contest, notes)
 
 
-def _side_by_side(
-    summary: pd.DataFrame, names: list[str], metric: str, decimals: int
-) -> list[dict[Any, Any]]:
+def pivots(cells: pd.DataFrame, metrics: Sequence[str]) -> list[Table]:
+    """Of a scenario under two keys or more, with a column per value of one, such as the attack."""
+    keys = varied_keys(cells)
+    if len(keys) < 2:
+        return []
+    # Rules are rivals, as policies are; other settings are conditions that they meet.
+    conditions = [key for key in keys if not key.startswith("aggregation.")]
+    across = _ATTACK if _ATTACK in keys else (conditions or keys)[-1]
+    rows, headings = [key for key in keys if key != across], list(cells[across].unique())
+    within = [key for key in rows if key in conditions]
+    return [
+        _table(
+            f"Mean {METRICS[metric].heading} on {cells['scenario'].iloc[0]}, by {across}",
+            [*rows, "policy"],
+            headings,
+            _side_by_side(cells, [*rows, "policy"], metric),
+            cells,
+            Contest(dict.fromkeys(range(len(headings)), metric), within, within != rows),
+            _scales(cells) if metric == "score" else [],
+        )
+        for metric in shown_metrics(cells, metrics)
+    ]
+
+
+def _side_by_side(summary: pd.DataFrame, names: list[str], metric: str) -> list[dict[Any, Any]]:
     """An entry for the cells that share their ``names``, with a number for each."""
 
     def text(cell: dict[Any, Any]) -> str:
-        number = _number(cell[metric], decimals)
+        number = _measure(metric, cell[metric])
         return (number and marked(number, cell, OF_EPISODES)) if cell["num_seeds"] else "failed"
 
     return [
@@ -107,7 +140,13 @@ def scenario_table(cells: pd.DataFrame) -> Table:
     ]
     entries = [cell | {"numbers": list(numbers(cell))} for cell in cells.to_dict("records")]
     names = [*grid_keys(cells), "policy"]
-    return _table(first["scenario"], names, headings, entries, cells, _scales(cells))
+    # no_links would win every cost.
+    goals = {f"{name} [95%]": name for name in ("return", "score", "accuracy", "loss")}
+    contest = Contest(
+        {index: goals[each] for index, each in enumerate(headings) if each in goals},
+        varied_keys(cells),
+    )
+    return _table(first["scenario"], names, headings, entries, cells, contest, _scales(cells))
 
 
 def _table(
@@ -116,9 +155,11 @@ def _table(
     headings: Sequence[str],
     entries: list[dict[Any, Any]],
     cells: pd.DataFrame,
+    contest: Contest,
     remarks: Sequence[str] = (),
 ) -> Table:
     """Each entry has its names, its marks and its ``numbers``. The centralized ones go last."""
+    contest.decide(entries)
     entries = sorted(entries, key=lambda entry: entry["centralized"])
     entries = [entry | {"marks": in_words(entry, MARKS)} for entry in entries]
     if any(entry["marks"] for entry in entries):
@@ -131,10 +172,9 @@ def _table(
     ]
     played = cells[cells["num_seeds"] > 0]
     notes = [] if played.empty else _origins(played) + _replacements(played)
+    notes = [*remarks, *legend, *notes]
     num_apart = sum(entry["centralized"] for entry in entries)
-    return Table(
-        title, [*names, *headings], rows, len(names), num_apart, [*remarks, *legend, *notes]
-    )
+    return Table(title, [*names, *headings], rows, len(names), num_apart, notes, contest.note)
 
 
 def _scales(cells: pd.DataFrame) -> list[str]:
