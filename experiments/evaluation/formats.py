@@ -5,11 +5,12 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.cells import cell_len
 
 _PAGE_CHARACTERS = 140  # a wider table would have to shrink past reading
+_PAGE_ROWS = 32  # a float does not break across pages
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # In braces, these start no ligature, and no optional argument of the line before.
@@ -74,15 +75,31 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A float that wraps and shrinks to fit the page. It needs ``booktabs`` and ``graphicx``."""
+    """Floats that wrap and shrink to fit the page. They need ``booktabs`` and ``graphicx``."""
     has_bold = any(isinstance(text, Best) for row in table.rows for text in row)
     notes = [table.bold_note] * has_bold + list(table.notes)
+    blocks = _blocks(table, _PAGE_CHARACTERS)
+    size, floats = max(_PAGE_ROWS // len(blocks), 1), []
+    for start in range(0, len(table.rows), size):
+        num_later = max(len(table.rows) - start - size, 0)
+        page = replace(
+            table,
+            title=f"{table.title} (continued)" if start else table.title,
+            rows=table.rows[start : start + size],
+            num_apart=max(table.num_apart - num_later, 0),
+            notes=() if num_later else notes,
+        )
+        floats.append(_float(page, blocks))
+    return "\n".join(floats)
+
+
+def _float(table: Table, blocks: list[list[int]]) -> str:
     lines = [
         r"\begin{table*}",
         r"\centering\small",
         rf"\caption{{{_latex(table.title)}}}\smallskip",
-        *(_tabular(table, block) for block in _blocks(table, _PAGE_CHARACTERS)),
-        *(rf"{{\raggedright\footnotesize {_latex(note)}\par}}" for note in notes),
+        *(_tabular(table, block) for block in blocks),
+        *(rf"{{\raggedright\footnotesize {_latex(note)}\par}}" for note in table.notes),
         r"\end{table*}",
     ]
     return "\n".join(lines) + "\n"

@@ -71,3 +71,11 @@ def test_columns_that_do_not_fit_a_page_go_on_below_with_the_names():
     table = Table("title", ["name", "a" * 80, "b" * 80], [["x", "1", "2"]], 1)
     rows = [line for line in as_latex(table).splitlines() if line.startswith("x")]
     assert rows == [r"x & 1 \\", r"x & 2 \\"]
+
+
+def test_a_long_table_goes_on_in_further_floats_and_ends_with_its_notes():
+    rows = [[f"x{each}", "1"] for each in range(70)]
+    *floats, _ = as_latex(Table("t", ["name", "n"], rows, 1, 10, ["note"])).split(r"\end{table*}")
+    assert re.findall(r"x\d+", "".join(floats)) == [name for name, _ in rows]
+    assert ["note" in each for each in floats] == [False, False, True]
+    assert re.findall(r"\d \\\\\n\\midrule\n(x\d+)", "".join(floats)) == ["x60"]
