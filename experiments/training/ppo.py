@@ -35,6 +35,7 @@ from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
 # A policy that says yes or no would otherwise soon be too sure to explore.
 _REQUEST_SETTINGS = {"ent_coef": 0.02}
+_TESTED = ("accuracy", "loss")
 
 
 @standard_settings()
@@ -200,25 +201,45 @@ def _seed(seed: int, episode: int) -> int:
 
 
 class _Tally(BaseCallback):
-    """The mean return of one episode in all networks, and their test results."""
+    """The mean return of one episode in all networks, and their test results.
+
+    The log also gets the reward's terms, which add up to the return, and the rest of ``info``.
+    """
 
     def __init__(self, num_rounds: int) -> None:
         super().__init__()
         self.num_rounds = num_rounds
         self.means = {"return": 0.0}
+        self.by_round: dict[str, list[float]] = {}
 
     def _on_step(self) -> bool:
+        infos = self.locals["infos"]
         if self.n_calls <= self.num_rounds:
-            honest = [info.get("honest", 1) for info in self.locals["infos"]]
+            honest = [info.get("honest", 1) for info in infos]
             self.means["return"] += float(np.average(self.locals["rewards"], weights=honest))
+            # These means take time, and only a log shows them.
+            for name, value in infos[0].items() if self.logger.output_formats else ():
+                if isinstance(value, float) and name != "honest":
+                    self.by_round.setdefault(name, []).append(_mean(infos, name))
         if self.n_calls == self.num_rounds:
-            infos = self.locals["infos"]
-            for name in ("accuracy", "loss"):
-                if name in infos[0]:
-                    self.means[name] = float(np.mean([info[name] for info in infos]))
-            for name, value in self.means.items():
-                self.logger.record(f"episode/{name}", value)
+            self.means |= {name: _mean(infos, name) for name in _TESTED if name in infos[0]}
+            self._record()
         return True
+
+    def _record(self) -> None:
+        for name, value in self.means.items():
+            self.logger.record(f"episode/{name}", value)
+        for name, values in self.by_round.items():
+            if name.startswith("reward_"):
+                self.logger.record(name.replace("_", "/", 1), sum(values))
+            elif name not in self.means:
+                # Test results come with the last round alone.
+                group = "round" if len(values) == self.num_rounds else "episode"
+                self.logger.record(f"{group}/{name}", np.mean(values))
+
+
+def _mean(infos: list[dict[str, Any]], name: str) -> float:
+    return float(np.mean([info[name] for info in infos]))
 
 
 def _logger(out: Path, tensorboard: bool) -> Logger:
