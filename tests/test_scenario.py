@@ -176,6 +176,11 @@ def test_true_is_no_number(overrides):
         cflenv.load_scenario("small", overrides)
 
 
+def test_a_part_is_not_silently_replaced_by_a_kind_beside_it():
+    with pytest.raises(cflenv.ScenarioError, match="given both"):
+        cflenv.load_scenario("small", {"model.kind": "linear", "model": cflenv.Scenario().model})
+
+
 def test_a_dict_is_a_scenario():
     for name in presets():
         assert cflenv.load_scenario(cflenv.load_scenario(name).to_dict()) == cflenv.load_scenario(

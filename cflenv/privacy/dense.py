@@ -49,7 +49,7 @@ def layer_sums(setup: Setup, seen: Intercept) -> tuple[Tensor, Tensor | None]:
 class Analytic(Inversion):
     """A unit's weight update over its bias update: exact where one sample alone moved the unit.
 
-    It prefers the units that moved most, and whose quotient lies nearest to [0, 1].
+    It prefers the units that moved most, and whose quotient lies nearest to a pixel's range.
     """
 
     max_rounds: ClassVar[int] = 8
@@ -64,7 +64,8 @@ class Analytic(Inversion):
         sums = layer_sums(setup, seen)[0].mT
         bias = sums[..., -1:]
         quotient = sums[..., :-1] / bias.where(bias != 0, 1)
-        images = quotient.clamp(0, 1)
+        assert setup.images is not None
+        images = quotient.clamp(*setup.images.bounds)
         merit = bias[..., 0].abs() / ((quotient - images).norm(dim=-1) + 0.01)
         merit, unit = merit.topk(min(count, merit.shape[1]))
         # A unit that did not move shows nothing, so the best one is used in its place.
@@ -114,7 +115,7 @@ class Factorization(Inversion):
             prior = _SMOOTHNESS * roughness(setup, images) + _DARKNESS * images.mean((1, 2))
             return with_prior(mismatch, prior)
 
-        frames, last_cost = self.descend(cost, images, {images: _RATE, free: _RATE})
+        frames, last_cost = self.descend(setup, cost, images, {images: _RATE, free: _RATE})
         strongest = (free.detach() * scale).norm(dim=-1).topk(count).indices
         frames = frames.take_along_dim(strongest[:, None, :, None], 2)
         return _completed(setup, seen, num_rounds, frames, last_cost)

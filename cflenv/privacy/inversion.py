@@ -90,17 +90,19 @@ class Inversion(Part):
         )
 
     def descend(
-        self, cost: Callable[[], Tensor], images: Tensor, rates: dict[Tensor, float]
+        self, setup: Setup, cost: Callable[[], Tensor], images: Tensor, rates: dict[Tensor, float]
     ) -> tuple[Tensor, Tensor]:
         """Adam on each link's ``cost``, with cosine decay; gives the frames and the last cost.
 
         Adam treats every value on its own, so links that share a batch do not affect one another.
 
         Args:
+            setup: Gives the range of a pixel.
             cost: Reads the tensors in ``rates``.
-            images: The one among them that is kept in [0, 1] and recorded.
+            images: The one among them that is kept in that range and recorded.
             rates: The learning rate of each tensor.
         """
+        assert setup.images is not None
         groups = [{"params": [each.requires_grad_()], "lr": rate} for each, rate in rates.items()]
         optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
         decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.iterations)
@@ -110,7 +112,7 @@ class Inversion(Part):
             cost().sum().backward()
             optimizer.step()
             decay.step()
-            images.detach().clamp_(0, 1)
+            images.detach().clamp_(*setup.images.bounds)
             frames += [images.detach().clone() for _ in range(wanted.count(iteration))]
         return torch.stack(frames, 1), cost().detach()
 
@@ -119,7 +121,7 @@ def first_guesses(setup: Setup, seen: Intercept, count: int) -> Tensor:
     """Noisy copies of the blind guess, ``[links, count, pixels]``."""
     assert setup.images is not None
     noise = Random(seen.key, seen.round).normal("guesses", count, setup.num_features)
-    return setup.images.mean.add(noise, alpha=0.1).clamp_(0, 1)
+    return setup.images.mean.add(noise, alpha=0.1).clamp_(*setup.images.bounds)
 
 
 def read_labels(setup: Setup, seen: Intercept, count: int) -> Tensor:

@@ -61,7 +61,7 @@ class Dlg(Inversion):
             return with_prior(mismatch, weight * roughness(setup, images))
 
         rates = {images: _IMAGE_RATE, logits: _LABEL_RATE, position: _POSITION_RATE}
-        frames, last_cost = self.descend(cost, images, rates)
+        frames, last_cost = self.descend(setup, cost, images, rates)
         return Reconstruction(frames, logits.detach().softmax(-1), last_cost)
 
     def first_logits(self, labels: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ class ImageStatistics:
     mean: Tensor  # the blind guess
     variance: Tensor
     brightness: float  # the mean of all pixels
+    bounds: tuple[float, float]  # of a pixel: 0 and 1, unless the images go past them
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ def public_protocol(devices: Devices, num_slots: int) -> Setup:
     rate, images, first_layer = learner.precision_rate, None, None
     if (samples := task.train_images) is not None:
         variance, mean = torch.var_mean(samples, 0, correction=0)
-        images = ImageStatistics(mean, variance, float(mean.mean()))
+        bounds = min(float(samples.min()), 0), max(float(samples.max()), 1)
+        images = ImageStatistics(mean, variance, float(mean.mean()), bounds)
     if layers := devices.objective.architecture.dense_layers(weights):
         first_layer = FirstLayer(layers[0], max(layer.shape[-1] for layer in layers))
         if rate is not None:

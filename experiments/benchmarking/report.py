@@ -14,13 +14,14 @@ from matplotlib.figure import Figure
 from cflenv.experiments.benchmarking.charts import NUM_STYLES, charts, style
 from cflenv.experiments.benchmarking.results import Results
 from cflenv.experiments.evaluation.marks import MARKS, marked
-from cflenv.experiments.evaluation.tables import overview, scenario_table
+from cflenv.experiments.evaluation.tables import overview, pivots, scenario_table
 
 
 def html_report(results: Results, about: dict[str, Any]) -> str:
     sections = [
         {
             "table": scenario_table(cells),
+            "pivots": pivots(cells, results.metrics),
             "figures": [
                 _figure(results, group) for group in _groups(cells) if group["num_seeds"].any()
             ],
@@ -34,7 +35,7 @@ def html_report(results: Results, about: dict[str, Any]) -> str:
     template = (files(__package__) / "report.html").read_text("utf-8")
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(template).render(
-        overview=overview(results.summary) if len(sections) > 1 else None,
+        overviews=[*results.score_tables(), overview(results.summary)] if len(sections) > 1 else [],
         sections=sections,
         failures=results.failures.to_dict("records"),
         first=results.summary.iloc[0],

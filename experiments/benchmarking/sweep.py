@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import re
 import shutil
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from cflenv.common.files import write_atomically
-from cflenv.experiments.benchmarking.fingerprints import fingerprint
+from cflenv.experiments.benchmarking.fingerprints import file_stem, fingerprint
 from cflenv.experiments.benchmarking.portable import (
     Files,
     PortablePolicy,
@@ -23,6 +22,7 @@ from cflenv.experiments.benchmarking.portable import (
     UserFile,
 )
 from cflenv.experiments.benchmarking.runner import FailedJobsWarning, Failure, Job, Report, Runner
+from cflenv.experiments.benchmarking.runs import SWEEP_MARK, SWEEP_TABLE
 from cflenv.experiments.benchmarking.saving import FAILURES_NAME, OVERWRITING, save_failures
 from cflenv.experiments.benchmarking.variants import Grid, Variant, variants
 from cflenv.experiments.common.output import claim, save_table, set_aside, taken
@@ -32,8 +32,6 @@ from cflenv.policies.baselines import Baseline
 from cflenv.policies.players import PRETRAINED, is_ours
 from cflenv.scenario import ScenarioLike
 
-_TABLE_NAME = "sweep.csv"
-_MARK = ".sweep"
 _RECIPE, _FINISHED = ".recipe", ".finished"
 
 
@@ -69,8 +67,8 @@ def sweep(
         for variant in variants(scenario, overrides, grid)
         for seed in seeds
     }
-    with claim(out, reuse=overwrite or (out / _MARK).exists()):
-        (out / _MARK).touch()
+    with claim(out, reuse=overwrite or (out / SWEEP_MARK).exists()):
+        (out / SWEEP_MARK).touch()
         jobs: dict[str, Job] = {}
         is_repeat = (out / OVERWRITING).exists()
         for name, (_, portable, seed) in runs.items():
@@ -97,7 +95,7 @@ def sweep(
         )
         tracebacks = [each.traceback for each in failures.values()]
         with publishing(out, overwrite=overwrite, optional=[FAILURES_NAME]) as drafts:
-            save_table(table, drafts / _TABLE_NAME)
+            save_table(table, drafts / SWEEP_TABLE)
             save_failures(pd.DataFrame({"run": list(failures), "traceback": tracebacks}), drafts)
         if not failures:
             (out / OVERWRITING).unlink(missing_ok=True)
@@ -205,7 +203,7 @@ def _last_row(folder: Path) -> dict[Any, Any]:
 
 
 def _folder_name(variant: Variant, seed: int) -> str:
-    """Such as ``attack.kind-alie_seed-0``. A digest makes up for any lost characters."""
+    """Such as ``attack.kind-alie_seed-0``."""
     plain = "".join(f"{key}-{value}_" for key, value in variant.values.items())
-    safe = re.sub(r"[^a-z0-9._-]+", "-", plain.lower())[:100]
-    return f"{safe}{'' if safe == plain else fingerprint(plain)[:8] + '_'}seed-{seed}"
+    stem = file_stem(plain)
+    return f"{stem}{'' if stem == plain else '_'}seed-{seed}"

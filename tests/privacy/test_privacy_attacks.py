@@ -13,6 +13,7 @@ from scenarios import tiny
 import cflenv
 from cflenv.common.tensors import map_tree
 from cflenv.common.types import Batch
+from cflenv.learning.sources import read_dataset
 from cflenv.privacy.dlg import choose_attacks, mount, strongest
 from cflenv.privacy.quality import judge
 from cflenv.scenario import ScenarioError
@@ -40,6 +41,15 @@ def test_gradient_matching_recovers_one_image(kind):
     measures = measure(kind, setup, case, iterations=120, restarts=2)
     assert measures["psnr_db"].median() > 30
     assert measures["labels"].mean() == 1
+
+
+@pytest.mark.parametrize("kind", ["analytic", "factorization"])
+def test_standardized_images_leak_as_plain_ones_do(kind):
+    digits = read_dataset("digits")
+    images, labels = (digits.x_train[:600] / 255 - 0.13) / 0.31, digits.y_train[:600]
+    data = {"data.source": cflenv.Dataset(images, labels, images, labels), "num_rounds": 1}
+    setup, case = last_case(data | {"learner": {"kind": "sgd", "batch_size": 1}})
+    assert mount(setup, Inversion.build({"kind": kind}), case)[1]["leakage"].median() > 0.95
 
 
 def test_another_devices_update_shows_far_less():
