@@ -48,8 +48,8 @@ def test_standardized_images_leak_as_plain_ones_do(kind):
     digits = read_dataset("digits")
     images, labels = (digits.x_train[:600] / 255 - 0.13) / 0.31, digits.y_train[:600]
     data = {"data.source": cflenv.Dataset(images, labels, images, labels), "num_rounds": 1}
-    setup, case = last_case(data | {"learner": {"kind": "sgd", "batch_size": 1}})
-    assert mount(setup, Inversion.build({"kind": kind}), case)[1]["leakage"].median() > 0.95
+    setup, case = last_case(ONE | data | {"learner.kind": "sgd"})
+    assert measure(kind, setup, case, iterations=150)["leakage"].median() > 0.95
 
 
 def test_another_devices_update_shows_far_less():

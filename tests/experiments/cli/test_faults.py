@@ -226,7 +226,10 @@ def test_a_sweep_mends_a_cut_file_and_keeps_its_earlier_table(here):
 def test_a_mistake_gets_one_line_and_leaves_no_folder(command, here, line, cause):
     (here / "mine.py").write_text("number = 3\nclass Needy:\n    def __init__(self, size): ...\n")
     (here / "vast").mkdir()
-    (here / "vast/train-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 10**7, 28, 28))
+    for split in ("train", "t10k"):
+        header = struct.pack(">4I", 0x803, 10**7, 28, 28)
+        (here / f"vast/{split}-images-idx3-ubyte").write_bytes(header)
+        (here / f"vast/{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 0))
     samples, ids = np.zeros((1001, 1)), np.arange(1001)
     np.savez("ids.npz", x_train=samples, y_train=ids, x_test=samples, y_test=ids)
     assert cause in refusal(command, line.format(many=",".join(map(str, range(1, 102)))))
