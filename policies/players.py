@@ -59,7 +59,9 @@ def as_player(policy: PolicyLike, scenario: Scenario | None = None) -> Player:
         return _from_baseline(type(policy), lambda met: policy, lambda met: "settings as given")
     if isinstance(policy, str) and policy == PRETRAINED:
         return _from_checkpoint(
-            policy, lambda met: pretrained_folder(scenario or met), with_full_observations
+            policy,
+            lambda met: pretrained_folder(scenario or met),
+            partial(_what_pretrained_observes, scenario),
         )
     if isinstance(policy, str | os.PathLike):
         path = _existing(Path(policy))
@@ -133,6 +135,11 @@ def _from_baseline(
         baseline=baseline_for,
         is_built_in=is_built_in,
     )
+
+
+def _what_pretrained_observes(chosen_for: Scenario | None, met: Scenario) -> dict[str, Any]:
+    origin = _trained_on(pretrained_folder(chosen_for or met))
+    return {} if origin and origin.observation.kind == "yang" else with_full_observations(met)
 
 
 def _shipped_tuning(kind: str, scenario: Scenario) -> str:

@@ -137,4 +137,4 @@ def _classify(training: Tensor, labels: Tensor, test: Tensor) -> Tensor:
             logits = network((training[rows] - mean) / deviation)[:, 0]
             binary_cross_entropy_with_logits(logits, labels[rows].float()).backward()
             optimizer.step()
-    return network((test - mean) / deviation)[:, 0].detach()
+    return network((test - mean) / deviation)[:, 0].detach().double()

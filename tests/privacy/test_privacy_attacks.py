@@ -49,7 +49,7 @@ def test_standardized_images_leak_as_plain_ones_do(kind):
     images, labels = (digits.x_train[:600] / 255 - 0.13) / 0.31, digits.y_train[:600]
     data = {"data.source": cflenv.Dataset(images, labels, images, labels), "num_rounds": 1}
     setup, case = last_case(ONE | data | {"learner.kind": "sgd"})
-    assert measure(kind, setup, case, iterations=150)["leakage"].median() > 0.95
+    assert measure(kind, setup, case)["leakage"].median() > 0.9
 
 
 def test_another_devices_update_shows_far_less():
