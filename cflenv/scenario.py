@@ -120,17 +120,13 @@ class Scenario(Settings):
                 fields[section] = value
         for section, change in changes.items():
             old = fields[section]
-            if (
-                isinstance(old, Part)
-                and old is overrides.get(section)
-                and change.get("kind", old.kind) != old.kind
-            ):
-                raise ScenarioError(
-                    f"{section} is given both as a part of the kind {old.kind!r} and as "
-                    f"{section}.kind = {change['kind']!r}; leave one out"
-                )
             kept = old.table() if isinstance(old, Part) else dict(old)
             if isinstance(old, Part) and change.get("kind", old.kind) != old.kind:
+                if isinstance(overrides.get(section), Part):
+                    raise ScenarioError(
+                        f"{section} is given both as a part of the kind {old.kind!r} and as "
+                        f"{section}.kind = {change['kind']!r}; leave one out"
+                    )
                 kept = {key: kept[key] for key in old.shared_keys}
             fields[section] = kept | change
         return _validate(fields)

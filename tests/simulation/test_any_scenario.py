@@ -4,7 +4,6 @@ import random
 import re
 
 import pytest
-import torch
 from scenarios import tiny
 from torch import nn
 
@@ -24,6 +23,9 @@ SETTINGS = {
     "learner.local_steps": [1, 2],
     "aggregation.discard_malformed": [True, False],
     "attack.reported_loss": ["true", "forged"],
+    "attack.links": ["all", "policy"],
+    "attack.anchor": ["victim", "own"],
+    "action.controls": [[], ["weights", "bits", "noise"], ["power"]],
     "reward.loss_on": ["validation", "local"],
 }
 # Settings that only some kinds have: those that they need, hard ones, and ones that save time.
@@ -44,7 +46,7 @@ BY_KIND = {
 # How parts that do not go together are refused.
 MISFIT = re.compile(
     "needs images|reconstruct images|has not been checked|centerpoint takes|must join two|"
-    "the model (fails|must)"
+    "the model (fails|must)|needs the neighbors ranked|action.controls"
 )
 
 
@@ -67,10 +69,9 @@ def draw(generator, fixed):
 def check_episode(overrides):
     env = cflenv.batched_env(tiny(overrides | {"num_rounds": 3}))
     env.reset(0)
-    generator = torch.Generator().manual_seed(0)
+    env.action_space.seed(0)
     while not env.finished.any():
-        shape = (1, env.num_agents, *env.action_space.shape)
-        step = env.step(torch.rand(shape, generator=generator) - 0.3)
+        step = env.step([[env.action_space.sample() for _ in range(env.num_agents)]])
         for row in range(env.num_agents):
             seen = {key: value[0, row].numpy() for key, value in step.observations.items()}
             assert seen in env.observation_space
