@@ -20,6 +20,9 @@ from cflenv.common.types import Batch, Codec, Inbox, LocalData, Outcome, Update
 # TOML reads a bare `true` as a boolean.
 Report = Annotated[Literal["true", "forged"], BeforeValidator(lambda v: "true" if v is True else v)]
 
+# Mixing all honest messages for each attacker would take time in devices².
+_NUM_MIXED = 8
+
 Anchor = Literal["victim", "own"]
 
 Probe = Callable[[Inbox], Outcome]
@@ -51,12 +54,13 @@ class Knowledge:
     def benign(self) -> Tensor:
         """The attackers' messages if they were honest, ``[networks, byzantine, values]``.
 
-        One that does not train has its own mixture of the honest messages, as gossip would give it.
+        One that does not train has its own mixture of some honest messages, as gossip would give it.
         """
         if self.messages.shape[1] > self.num_honest:
             return self.messages[:, self.num_honest :]
-        shares = self.random.uniform("mixture", self.num_byzantine, self.num_honest)
-        return shares.div_(shares.sum(-1, keepdim=True)) @ self.messages
+        mixed = self.messages[:, :_NUM_MIXED]
+        shares = self.random.uniform("mixture", self.num_byzantine, mixed.shape[1])
+        return shares.div_(shares.sum(-1, keepdim=True)) @ mixed
 
     @property
     def own(self) -> Tensor:
