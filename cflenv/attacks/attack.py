@@ -54,7 +54,7 @@ class Knowledge:
     def benign(self) -> Tensor:
         """The attackers' messages if they were honest, ``[networks, byzantine, values]``.
 
-        One that does not train has its own mixture of some honest messages, as gossip would give it.
+        One that does not train has its own mixture of some honest messages, as gossip would give.
         """
         if self.messages.shape[1] > self.num_honest:
             return self.messages[:, self.num_honest :]
