@@ -45,7 +45,8 @@ def test_attackers_send_their_benign_precisions_and_loss(kind, anchor):
     assert torch.equal(Bayes().precision(sent), Bayes().precision(benign))
     reported, trained = before.announcement.loss, before.update.loss
     level = trained[:, :8].mean(1, keepdim=True) / trained[:, 8:].mean(1, keepdim=True)
-    torch.testing.assert_close(reported, torch.cat([trained[:, :8], level * trained[:, 8:]], 1))
+    forged = torch.cat([trained[:, :8], level * trained[:, 8:]], 1)
+    torch.testing.assert_close(reported, trained if kind == "none" else forged)
 
 
 @pytest.mark.parametrize("kind", FORGING_WEIGHTS)
