@@ -29,6 +29,7 @@ LAYERS = {
         {"adversary", "receivers"},
         {"state"},
         {"round"},
+        {"ground_truth", "sensing"},
     ],
 }
 

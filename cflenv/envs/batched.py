@@ -2,7 +2,7 @@
 
 import operator
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from torch import Tensor
 
 from cflenv.action import Decision, as_actions, as_scores
 from cflenv.common.randomness import episode_key
-from cflenv.common.tensors import map_tree
+from cflenv.common.tensors import T, map_tree
 from cflenv.common.torch_settings import standard_settings
-from cflenv.observation import MAX_OFFSET, box, scaled_loss
 from cflenv.privacy import Evidence
 from cflenv.scenario import ScenarioLike, load_scenario
 from cflenv.simulation import Simulation, State
+from cflenv.simulation.ground_truth import central_state, state_space
+from cflenv.simulation.sensing import observe
 
 Observations = dict[str, Tensor]
 Seeds = int | Sequence[int | None] | None
@@ -68,7 +69,7 @@ class BatchedEnv:
             list(self.scenario.observation.space(network.num_neighbors).items())
         )
         self.action_space = self.scenario.action.space(network.num_neighbors)
-        self.state_space = box(-MAX_OFFSET, MAX_OFFSET, 6 * network.num_devices + 1)
+        self.state_space = state_space(self.scenario)
         self.decision: Decision | None = None
         self.evidence: Evidence | None = None
         self._state: State | None = None
@@ -105,7 +106,7 @@ class BatchedEnv:
             fresh = self.simulation.start(keys)
             self._state = map_tree(lambda old, new: old.index_copy(0, rows, new), self.world, fresh)
         self._rounds[chosen] = 0
-        return self.simulation.observe(self.world)
+        return self.inspect(observe)
 
     @standard_settings()
     def step(self, actions: Any) -> Step:
@@ -124,7 +125,7 @@ class BatchedEnv:
         self.evidence = result.evidence
         info = result.info | self.test() if self.finished.any() else result.info
         truncated = self._state.random.round >= self.scenario.num_rounds
-        return Step(self.simulation.observe(self._state), result.reward, truncated, info)
+        return Step(self.inspect(observe), result.reward, truncated, info)
 
     def from_scores(self, scores: Any) -> Decision:
         """Link scores ``[networks, agents, k]`` as this round's actions, whatever their kind.
@@ -146,24 +147,12 @@ class BatchedEnv:
 
     @standard_settings()
     def state(self) -> Tensor:
-        """Ground truth for a central critic, ``[networks, 6 · devices + 1]``.
+        """Ground truth for a central critic, a row per network; see docs/environment.md."""
+        return self.inspect(central_state)
 
-        Per device: x, y, present, Byzantine, curious and reported loss; then the progress. The
-        agents come first, in the order of their rows.
-        """
-        world, scenario = self.world, self.scenario
-        rows = torch.arange(scenario.network.num_devices, device=world.device_id.device)
-        columns = torch.broadcast_tensors(
-            *(world.motion.position_m / scenario.observation.position_scale_m).unbind(-1),
-            world.participation.active,
-            self.simulation.byzantine,
-            rows < scenario.network.curious_rows,
-            scaled_loss(world.announcement.loss),
-        )
-        progress = world.random.round[:, None] / scenario.num_rounds
-        by_device = self.simulation.agent_rows(world).from_devices(torch.stack(columns, -1))
-        state = torch.cat([by_device.flatten(1), progress], 1)
-        return state.clamp(-MAX_OFFSET, MAX_OFFSET)
+    def inspect(self, read: Callable[[Simulation, State], T]) -> T:
+        """What ``read`` finds in the present state: tensors with a row per network."""
+        return read(self.simulation, self.world)
 
     @property
     def world(self) -> State:

@@ -31,6 +31,15 @@ class PhysicalLayer:
         """From each device to the ``other`` in each of its slots."""
         return self.channel(Pairs.of(other, position_m, self.round_s), random)
 
+    def bands(self, random: Random) -> Tensor:
+        """The band that each device would send in, ``[networks, devices]``, if bands are shared."""
+        return random.integers("band", self.radio.num_bands or 1, len(self.unlimited))
+
+    def all_gains(self, position_m: Tensor, random: Random) -> Gains:
+        """Between every two devices, ``[networks, devices, devices]``."""
+        everyone = own_rows(position_m).T.expand(*position_m.shape[:2], -1)
+        return self.gains(everyone, position_m, random)
+
     def budget_share(self, estimate: Tensor, num_links: int) -> Tensor:
         """The share of p_max that a link would need, as one of ``num_links``."""
         links = estimate.new_full((), num_links)
@@ -55,7 +64,7 @@ class PhysicalLayer:
         if power_share is not None:
             power_w = self._divided_w(power_share, power_w)
         if radio.num_bands:
-            band = random.integers("band", radio.num_bands, len(self.unlimited))
+            band = self.bands(random)
             in_band_w = self._interference_w(phase.peers.device, power_w, band, position_m, random)
             # A link takes one part of its sender's band, and that part of the interference.
             gain = gain / (1 + in_band_w / (num_links * radio.noise_w))
@@ -75,11 +84,9 @@ class PhysicalLayer:
         self, receiver: Tensor, power_w: Tensor, band: Tensor, position_m: Tensor, random: Random
     ) -> Tensor:
         """What each slot's receiver picks up from third devices in the sender's band."""
-        num_networks, num_devices = band.shape
         rows = own_rows(band)
-        everyone = rows.T.expand(num_networks, num_devices, -1)
         others = rows != rows.T
-        gain = self.gains(everyone, position_m, random).true
+        gain = self.all_gains(position_m, random).true
         # Each is [networks, device, source].
         heard_w = torch.where(others, gain * power_w.sum(-1)[:, None], 0)
         shares_band = others & (band[..., None] == band[:, None])

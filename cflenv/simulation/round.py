@@ -19,7 +19,7 @@ from cflenv.network.participation import Availability, Participation
 from cflenv.network.physical_layer import PhysicalLayer
 from cflenv.network.power import Transfer
 from cflenv.network.quantization import payload_bits
-from cflenv.observation import Surroundings, no_reports, note_reports
+from cflenv.observation import no_reports, note_reports
 from cflenv.privacy import Evidence
 from cflenv.privacy.noise import noised
 from cflenv.scenario import Scenario
@@ -173,29 +173,9 @@ class Simulation:
         mutual = state.neighbors.mutual[:, : self.devices.num_agents]
         return self.agent_rows(state).from_devices(mutual)
 
-    def observe(self, state: State) -> dict[str, Tensor]:
-        """Each agent's observation, ``[networks, agents, ...]``."""
-        scenario, network = self.scenario, self.scenario.network
-        gain = state.gains.estimate[:, : scenario.num_agents]
-        believed = self.adversary.believed_loss(state.update, state.announcement)
-        surroundings = Surroundings(
-            num_agents=scenario.num_agents,
-            neighbors=state.neighbors,
-            device_id=state.device_id,
-            position_m=state.motion.position_m,
-            present=state.participation.active,
-            reported_loss=state.announcement.loss,
-            training_loss=believed[:, : scenario.num_agents],
-            usual_loss=state.usual_loss,
-            own_loss=state.own_loss,
-            gain=gain,
-            budget_share=self.physical_layer.budget_share(gain, network.num_top_half),
-            charge=state.participation.charge,
-            neighbor_table=state.neighbor_table,
-            round=state.random.round,
-            num_rounds=scenario.num_rounds,
-        )
-        return self.agent_rows(state).from_devices(scenario.observation(surroundings))
+    def physical_layer_in(self, state: State) -> PhysicalLayer:
+        """The radio and the channel of these episodes."""
+        return self.physical_layer
 
     def test(self, state: State) -> dict[str, Tensor]:
         """Test results of the honest models as they were after the last aggregation."""

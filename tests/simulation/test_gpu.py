@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 import cflenv
 from cflenv.common.tensors import map_tree
 from cflenv.scenario import Scenario
+from cflenv.simulation.sensing import observe
 
 # These plan on the host: SimPy's events, the attack's stopping rule, and exact geometry.
 ON_THE_HOST = {"event", "dlg", "centerpoint", "block_centerpoint"}
@@ -61,7 +62,7 @@ def test_a_step_neither_reads_values_nor_touches_the_host(variant):
     state, _ = elsewhere.simulation.step(state, scores)  # It may move constants, once.
     with NoHostTensors():
         state, result = elsewhere.simulation.step(state, scores)
-        observations = elsewhere.simulation.observe(state)
+        observations = observe(elsewhere.simulation, state)
     assert result.reward.shape == (2, 8)
     assert all(each.is_meta for each in observations.values())
 
