@@ -29,7 +29,8 @@ LAYERS = {
         {"adversary", "receivers"},
         {"state"},
         {"round"},
-        {"ground_truth", "sensing"},
+        {"sensing"},
+        {"ground_truth"},
     ],
 }
 

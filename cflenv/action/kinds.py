@@ -15,6 +15,7 @@ from cflenv.common.bounds import Positive
 from cflenv.common.settings import Part
 from cflenv.network.clock import Clock
 from cflenv.network.links import Links
+from cflenv.network.population import Network
 from cflenv.network.quantization import FLOAT_BITS, Bits
 
 
@@ -53,6 +54,10 @@ class Action(Part):
     def masks(self, mutual: Tensor) -> Tensor:
         """Whether each option of each entry of an action can have an effect, side by side."""
         raise ValueError(f'action.kind = "{self.kind}" has no masks; "binary" and "choice" do')
+
+    def usual_num_links(self, network: Network) -> int:
+        """The observed ``power`` is that of one link among so many."""
+        return network.num_top_half
 
     def check(self, links: Links, clock: Clock) -> None:
         """Raise ``ValueError`` if the actions cannot work with these parts."""
@@ -176,6 +181,9 @@ class Choice(Requests):
         # Asking nobody scores 0, and wins a tie.
         best = pad(torch.where(mutual, scores, 0), (1, 0)).argmax(-1, keepdim=True)
         return Decision(_signs(self._asks(best, scores.shape[-1])))
+
+    def usual_num_links(self, network: Network) -> int:
+        return 1
 
     def _link_options(self, k: int) -> list[int]:
         return [1 + k]

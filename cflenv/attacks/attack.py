@@ -104,7 +104,10 @@ class Attack(Part):
     """Drives all Byzantine devices. While it is not active they behave honestly."""
 
     reported_loss: Report = "true"
-    """``"true"``: what its model scores on its data. ``"forged"``: as an honest device's."""
+    """``"true"``: what its model scores on its data. ``"forged"``: as an honest device's. The
+    sketch in its beacon is likewise of its message, or of a benign model."""
+    reported_verdicts: Report = "true"
+    """Where beacons relay links' records, ``"forged"`` reverses its verdicts on its neighbors."""
     links: Literal["all", "policy"] = "all"
     """``"all"``: attackers accept every link and ignore the power budget. ``"policy"``: each is an
     agent, which the policy drives without knowing that it is compromised."""

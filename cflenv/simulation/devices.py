@@ -25,8 +25,12 @@ class Devices:
         self.learner = scenario.learner
         network = scenario.network
         self.num_honest, self.num_agents = network.num_honest, scenario.num_agents
-        # An attacker's privacy noise is drawn with its training.
-        attackers_train = scenario.attack.trains or scenario.privacy.clip_norm is not None
+        # An attacker's privacy noise is drawn with its training, and its beacon needs a model.
+        attackers_train = (
+            scenario.attack.trains
+            or scenario.privacy.clip_norm is not None
+            or scenario.observation.has_rich_beacons
+        )
         self.num_learners = network.num_devices if attackers_train else network.num_honest
         self.task = scenario.data.load(torch_device)
         architecture = scenario.model.build_for(self.task.input_shape, self.task.num_outputs)
