@@ -2,7 +2,8 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias
@@ -11,6 +12,7 @@ import tomli_w
 from pydantic import (
     BaseModel,
     Field,
+    InstanceOf,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -34,13 +36,17 @@ from cflenv.network.channel import Channel, Rayleigh
 from cflenv.network.clock import Clock, Rounds
 from cflenv.network.links import Links, Threshold
 from cflenv.network.mobility import Mobility, RandomWaypoint
-from cflenv.network.population import Network
+from cflenv.network.population import NUM_BYZANTINE, Network
 from cflenv.network.power import Capped, Power
 from cflenv.network.radio import Radio
 from cflenv.observation import Full, Observation
 from cflenv.privacy import Privacy
 from cflenv.privacy.estimate import Estimate
 from cflenv.reward import Reward, Yang
+from cflenv.vary import Split, Vary
+from cflenv.vary.checks import check_episodes, settled
+from cflenv.vary.split import distinct
+from cflenv.vary.table import SCENARIOS, replaces_scenarios
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 10_000_000
@@ -74,6 +80,27 @@ class Scenario(Settings):
     action: Action = Scores()
     observation: Observation = Full()
     reward: Reward = Yang()
+    vary: InstanceOf[Vary] = Vary()
+    """Settings that each episode draws anew."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_vary(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, Mapping) or "vary" not in given:
+            return given
+        fields, folder = dict(given), (info.context or {}).get("folder", Path())
+        if not isinstance(vary := fields.pop("vary"), Vary):
+            vary = Vary().changed("vary", vary)
+        if not vary:
+            return fields
+        if vary.scenarios:
+            return _mixed(
+                _validate(fields | {"vary": replace(vary, scenarios=())}, folder),
+                vary.scenarios,
+                folder,
+            )
+        base, vary = settled(_validate(fields, folder), vary, folder)
+        return dict(base) | {"vary": vary}
 
     @field_validator("*", mode="before")
     @classmethod
@@ -92,6 +119,8 @@ class Scenario(Settings):
     def _parts_fit(self) -> Self:
         self.links.check(self.network)
         self.action.check(self.links, self.clock)
+        if self.vary:
+            check_episodes(self)
         return self
 
     @property
@@ -104,14 +133,56 @@ class Scenario(Settings):
         """A copy with other values, keyed like ``"attack.kind"``. A whole part may be given too.
 
         A new ``kind`` drops the old kind's own settings, and keeps those that all kinds share.
+        A key that is set no longer varies.
 
         >>> Scenario().override({"learner.kind": "sgd", "num_rounds": 20}).learner.batch_size
         16
         """
+        return self._overridden(overrides, Path())
+
+    def fixed(self, values: Mapping[str, Any], folder: Path = Path()) -> "Scenario":
+        """A copy in which nothing varies, with these overrides."""
+        plain = self.model_copy(update={"vary": Vary()}) if self.vary else self
+        return plain._overridden(values, folder) if values else plain
+
+    def cases(self) -> list["Scenario"]:
+        """A scenario for each combination of kinds and the like that an episode can draw.
+
+        Training's come first. Settings in which the networks of a batch can differ are middling.
+        """
+        splits = (Split(self, evaluation) for evaluation in (False, True))
+        return distinct(case.scenario for split in splits for case in split.cases)
+
+    def interface(self) -> dict[str, Any]:
+        """What all episodes of an environment have in common."""
+        k = self.network.num_neighbors
+        return {
+            "num_rounds": self.num_rounds,
+            "network.num_honest": self.network.num_honest,
+            "network.num_neighbors": k,
+            "the number of agents, which attack.links decides,": self.num_agents,
+            "action": self.action.table(),
+            "observation": {key: box.shape for key, box in self.observation.space(k).items()},
+        }
+
+    def check_playable(self) -> None:
+        """Raise now what an environment would, since a rare draw could come late in a run."""
+        self.mobility.check(self.network)
+        self.clock.timing(self.network.round_s, self.radio.max_delay_s)
+
+    def _overridden(self, overrides: Mapping[str, Any], folder: Path) -> "Scenario":
         fields: dict[str, Any] = dict(self)
+        if self.vary.scenarios and not any(replaces_scenarios(*each) for each in overrides.items()):
+            inner = {key: value for key, value in overrides.items() if key != "name"}
+            listed = tuple(each._overridden(inner, folder) for each in self.vary.scenarios)
+            name = overrides.get("name", self.name)
+            return _validate({"name": name, "vary": Vary(scenarios=listed)})
         changes: dict[str, dict[str, Any]] = {}
         for key, value in overrides.items():
             section, _, name = key.partition(".")
+            fields["vary"] = self._vary_after(fields["vary"], key, value)
+            if section == "vary":
+                continue
             if not isinstance(fields.get(section), Settings):
                 fields[key if section in fields else section] = value
             elif name or isinstance(value, Mapping):
@@ -129,11 +200,35 @@ class Scenario(Settings):
                     )
                 kept = {key: kept[key] for key in old.shared_keys}
             fields[section] = kept | change
-        return _validate(fields)
+        return _validate(fields, folder)
+
+    def _vary_after(self, vary: Vary, key: str, value: Any) -> Vary:
+        section, _, name = key.partition(".")
+        if section == "vary":
+            try:
+                return value if isinstance(value, Vary) else vary.changed(key, value)
+            except ValueError as error:
+                raise ScenarioError(str(error)) from None
+        if not vary:
+            return vary
+        if not name and not isinstance(value, Mapping):
+            return vary.without(lambda varied: varied.partition(".")[0] == section)
+        given = {name: value} if name else value
+        gone, part = set(given), getattr(self, section, None)
+        if isinstance(part, Part) and (kind := part.kinds.get(str(given.get("kind")))):
+            # The settings that only other kinds have go, as they do outside the table.
+            known = {each for other in part.kinds.values() for each in other.model_fields}
+            gone |= known - set(kind.model_fields)
+        return vary.without({f"{section}.{each}" for each in gone}.__contains__)
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting as plain data, with the format version."""
-        return {"format_version": FORMAT_VERSION, **_plain(dict(self), "")}
+        return {"format_version": FORMAT_VERSION, **self._table()}
+
+    def _table(self) -> dict[str, Any]:
+        if listed := self.vary.scenarios:
+            return {"name": self.name, "vary": {SCENARIOS: [each._table() for each in listed]}}
+        return _plain(dict(self) | {"vary": self.vary.written() or None}, "")
 
     @staticmethod
     def from_dict(table: Mapping[str, Any], folder: Path = Path()) -> "Scenario":
@@ -153,7 +248,7 @@ class Scenario(Settings):
         write_atomically(Path(path), tomli_w.dumps(self.to_dict()).encode())
 
 
-ScenarioLike: TypeAlias = Scenario | str | os.PathLike[str] | Mapping[str, Any]
+ScenarioLike: TypeAlias = Scenario | str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
 
 
 def presets() -> dict[str, str]:
@@ -171,6 +266,7 @@ def load_scenario(
     """A preset by name, a TOML file or a scenario, with :meth:`Scenario.override` applied.
 
     A dict holds what differs from ``small``, in tables as a file does, or under dotted keys.
+    A list of any of these makes one scenario, which draws one of them for each episode.
     """
     if isinstance(scenario, Mapping):
         changes = dict(scenario)
@@ -178,9 +274,15 @@ def load_scenario(
         scenario = Scenario.from_dict({"format_version": version}).override(changes)
     elif isinstance(scenario, str | os.PathLike):
         scenario = _read(scenario)
+    elif isinstance(scenario, list | tuple):
+        # The overrides come first, since they may be what makes the scenarios fit together.
+        listed = [load_scenario(each, overrides) for each in scenario]
+        name = "+".join(dict.fromkeys(each.name for each in listed))
+        return _validate({"name": name, "vary": {SCENARIOS: listed}})
     elif not isinstance(scenario, Scenario):
         raise ScenarioError(
-            f"a scenario is a preset's name, a path, a dict or a Scenario, got {scenario!r}"
+            f"a scenario is a preset's name, a path, a dict, a Scenario or a list of them, "
+            f"got {scenario!r}"
         )
     return scenario.override(overrides) if overrides else scenario
 
@@ -200,6 +302,22 @@ def _read(name: str | os.PathLike[str]) -> Scenario:
         raise ScenarioError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise ScenarioError(f"{path}: {error}") from None
+
+
+def _mixed(base: Scenario, given: Sequence[Any], folder: Path) -> dict[str, Any]:
+    """The fields of a list: those of its first scenario, with the most attackers of any."""
+    listed = []
+    for index, each in enumerate(given):
+        try:
+            if not isinstance(each, Scenario | Mapping):
+                raise ValueError(f"expected a table of settings, got {each!r}")
+            listed.append(each if isinstance(each, Scenario) else base._overridden(each, folder))
+            if listed[-1].vary.scenarios:
+                raise ValueError("a list of scenarios cannot hold another")
+        except ValueError as error:
+            raise ValueError(f"vary.{SCENARIOS}.{index}: {error}") from None
+    first = listed[0].fixed({NUM_BYZANTINE: max(each.network.num_byzantine for each in listed)})
+    return dict(first) | {"name": base.name, "vary": Vary(scenarios=tuple(listed))}
 
 
 def _validate(fields: Mapping[str, Any], folder: Path = Path()) -> Scenario:

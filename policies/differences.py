@@ -17,7 +17,8 @@ def differences(scenario: Scenario, other: Scenario) -> dict[str, Any]:
     """The values of ``scenario`` where ``other`` has different ones; None for one that is unset.
 
     Where the kinds differ, the settings that only one of them has are left out. An unset
-    value equals the one that gives the same episodes.
+    value equals the one that gives the same episodes. Of a number that varies, only what it
+    draws counts.
 
     >>> differences(Scenario(name="mine", num_rounds=5), Scenario())
     {'num_rounds': 5}
@@ -28,11 +29,21 @@ def differences(scenario: Scenario, other: Scenario) -> dict[str, Any]:
         ours, theirs = _filled_in(scenario, ours, theirs), _filled_in(other, theirs, ours)
 
     def counts(key: str) -> bool:
-        kind = f"{key.partition('.')[0]}.kind"
-        return ours.get(kind) == theirs.get(kind) or (key in ours and key in theirs)
+        # A kind counts even then, since it decides whose the section's other settings are.
+        if key != _kind_key(key) and key in scenario.vary.training | other.vary.training:
+            return False
+        return _same_kind(key, ours, theirs) or (key in ours and key in theirs)
 
     keys = filter(counts, ours | theirs)
     return {key: ours.get(key) for key in keys if ours.get(key) != theirs.get(key)}
+
+
+def _kind_key(key: str) -> str:
+    return f"{key.partition('.')[0]}.kind"
+
+
+def _same_kind(key: str, ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    return ours.get(_kind_key(key)) == theirs.get(_kind_key(key))
 
 
 def _filled_in(scenario: Scenario, ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
@@ -59,7 +70,7 @@ def spelled_out(settings: dict[str, Any]) -> str:
     return ", ".join(
         f"{key} unset"
         if value is None
-        else f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+        else f"{key}={value if isinstance(value, str) else json.dumps(value, default=repr)}"
         for key, value in settings.items()
     )
 
@@ -67,12 +78,23 @@ def spelled_out(settings: dict[str, Any]) -> str:
 def flat_settings(scenario: Scenario) -> dict[str, Any]:
     """Every setting but the name, keyed as in :meth:`Scenario.override`."""
     flat: dict[str, Any] = {}
-    for section, content in _table(scenario).items():
+    for section, content in _table(scenario.fixed({})).items():
         if isinstance(content, dict):
             flat |= {f"{section}.{key}": value for key, value in content.items()}
         elif section not in ("name", "format_version"):
             flat[section] = content
-    return flat
+    if listed := scenario.vary.scenarios:
+        return flat | {"vary.scenarios": [_changes(flat, flat_settings(each)) for each in listed]}
+    return flat | {f"vary.{key}": values for key, values in scenario.vary.written().items()}
+
+
+def _changes(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """The overrides that make ``own`` of ``base``."""
+    return {
+        key: own.get(key)
+        for key in base | own
+        if (own.get(key) != base.get(key) if _same_kind(key, base, own) else key in own)
+    }
 
 
 def _table(scenario: Scenario) -> dict[str, Any]:
@@ -82,6 +104,8 @@ def _table(scenario: Scenario) -> dict[str, Any]:
     except ScenarioError:
         table = {}
         for section, part in scenario:
+            if section == "vary":
+                continue
             try:
                 table[section] = Scenario().model_copy(update={section: part}).to_dict()[section]
             except ScenarioError:

@@ -17,7 +17,7 @@ from cflenv.common.torch_settings import standard_settings
 from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import Arrays, team_spaces
 from cflenv.policies.baselines import Act
-from cflenv.policies.budget import cost_factors_in
+from cflenv.policies.budget import cost_factors_by_row, cost_factors_in
 from cflenv.policies.differences import differences
 from cflenv.policies.gnn import GNNPolicy
 from cflenv.policies.sb3_wrappers import Stage, observation_stages
@@ -55,11 +55,14 @@ class Predictor:
         model, memory = self._fitted_to(env), None
         takes_masks = "action_masks" in inspect.signature(model.predict).parameters
         takes_masks &= num_options(model.action_space) is not None
+        has_own_radios = isinstance(model, GNNPolicy) and model.cost_factors and env.scenario.vary
         transforms = [stage() for stage in self.stages]
 
         @standard_settings()
         def act(observations: Arrays) -> np.ndarray:
             nonlocal memory
+            if has_own_radios:
+                model.cost_factors = cost_factors_by_row(env).tolist()
             given = {
                 key: each.reshape(-1, *team, *each.shape[1:]) for key, each in observations.items()
             }
@@ -116,7 +119,7 @@ class Predictor:
         k = env.scenario.network.num_neighbors
         is_other_k = model.action_space.shape != (k,)
         is_elsewhere = self.origin and differences(self.origin, env.scenario)
-        if isinstance(model, GNNPolicy) and (is_other_k or is_elsewhere):
+        if isinstance(model, GNNPolicy) and (is_other_k or is_elsewhere or env.scenario.vary):
             # The copy shares the weights.
             model = copy(model)
             if is_other_k:

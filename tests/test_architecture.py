@@ -15,7 +15,7 @@ LAYERS = {
         {"common"},
         {"traces"},
         {"aggregation", "attacks", "learning", "network", "privacy"},
-        {"action", "observation", "reward"},
+        {"action", "observation", "reward", "vary"},
         {"presets"},
         {"scenario"},
         {"simulation"},
@@ -25,11 +25,11 @@ LAYERS = {
     ],
     "simulation": [
         {"agents", "bandwidth", "devices", "metrics"},
-        {"footprint", "local_data", "protocol", "senders"},
+        {"footprint", "local_data", "protocol", "senders", "variation"},
         {"adversary", "receivers"},
         {"state"},
         {"round"},
-        {"sensing"},
+        {"groups", "sensing"},
         {"ground_truth"},
     ],
 }

@@ -188,7 +188,9 @@ def test_a_dict_is_a_scenario():
         )
     env = cflenv.sb3_env({"network.num_honest": 3, "attack": {"kind": "ipm"}})
     assert (env.num_envs, env.batched.scenario.attack.kind) == (3, "ipm")
-    with pytest.raises(cflenv.ScenarioError, match="a path, a dict or a Scenario, got 16"):
+    with pytest.raises(
+        cflenv.ScenarioError, match="a path, a dict, a Scenario or a list of them, got 16"
+    ):
         cflenv.sb3_env(16)
 
 

@@ -24,6 +24,10 @@ def episode_key(seed: int, episode: int, *, evaluation: bool = False) -> int:
     return (int(entropy[0]) >> 2 << 1) | evaluation
 
 
+def generator(key: int, stream: str) -> np.random.Generator:
+    return np.random.default_rng([key, zlib.crc32(stream.encode())])
+
+
 @dataclass(frozen=True)
 class Random:
     """The randomness of one round in each network."""
@@ -52,8 +56,7 @@ class Random:
 
     def generators(self, stream: str) -> list[np.random.Generator]:
         """A NumPy generator per network, for what is drawn once, when an episode starts."""
-        stream_key = zlib.crc32(stream.encode())
-        return [np.random.default_rng([key, stream_key]) for key in self.key.tolist()]
+        return [generator(key, stream) for key in self.key.tolist()]
 
     def _draw(self, stream: str, counters: Tensor, shape: tuple[int, ...]) -> Tensor:
         """``counters`` has a row per network, or one for all."""

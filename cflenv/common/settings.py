@@ -41,6 +41,10 @@ class Settings(BaseModel):
         defer_build=True,
     )
 
+    per_network: ClassVar[tuple[str, ...]] = ()
+    """The scenario's keys for which it copes with another value in each network of a batch, as a
+    tensor in place of the number. Only these take a range in ``[vary]``."""
+
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:

@@ -67,6 +67,16 @@ def choose(mask: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     )
 
 
+def is_in_use(setting: Tensor | float) -> bool:
+    """Whether a setting that may differ between networks can be other than 0."""
+    return isinstance(setting, Tensor) or setting != 0
+
+
+def with_axis(setting: Tensor | float) -> Tensor | float:
+    """A setting that may differ between networks, to broadcast against one more axis."""
+    return setting[..., None] if isinstance(setting, Tensor) else setting
+
+
 def rank(values: Tensor) -> Tensor:
     """Each entry's place along the last axis, from 0 for the smallest; ties keep their order."""
     return values.argsort(dim=-1, stable=True).argsort(dim=-1)

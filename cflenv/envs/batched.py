@@ -3,6 +3,7 @@
 import operator
 import secrets
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,16 @@ from torch import Tensor
 
 from cflenv.action import Decision, as_actions, as_scores
 from cflenv.common.randomness import episode_key
-from cflenv.common.tensors import T, map_tree
+from cflenv.common.tensors import T
 from cflenv.common.torch_settings import standard_settings
 from cflenv.privacy import Evidence
-from cflenv.scenario import ScenarioLike, load_scenario
+from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 from cflenv.simulation import Simulation, State
+from cflenv.simulation.bandwidth import sized_radio
 from cflenv.simulation.ground_truth import central_state, state_space
+from cflenv.simulation.groups import Group, Groups
 from cflenv.simulation.sensing import observe
+from cflenv.vary import Episode, Split
 
 Observations = dict[str, Tensor]
 Seeds = int | Sequence[int | None] | None
@@ -41,9 +45,8 @@ class BatchedEnv:
         observation_space: Of one device.
         action_space: Of one device, as the scenario's ``action`` sets it.
         state_space: Of one network's :meth:`state`.
-        bandwidth_hz: W, whether the scenario sets it or it follows the model.
         decision: What the actions of the last step meant.
-        evidence: The updates and deliveries of the last step.
+        evidence_by_group: The updates and deliveries of the last step, for each of ``groups``.
     """
 
     @standard_settings()
@@ -59,10 +62,14 @@ class BatchedEnv:
         if operator.index(num_networks) < 1:
             raise ValueError(f"num_networks must be at least 1, got {num_networks}")
         self.scenario = load_scenario(scenario)
-        self.simulation = Simulation(self.scenario, torch.device(torch_device), num_networks)
+        self.torch_device = torch.device(torch_device)
+        self._split = Split(self.scenario, evaluation)
+        self._simulations = [
+            Simulation(case.scenario, self.torch_device, num_networks, case.own_keys)
+            for case in self._split.cases
+        ]
         self.num_networks = num_networks
         self.evaluation = evaluation
-        self.bandwidth_hz = self.simulation.physical_layer.radio.bandwidth_hz
         network = self.scenario.network
         self.num_agents, self.num_honest = self.scenario.num_agents, network.num_honest
         self.observation_space = spaces.Dict(
@@ -71,8 +78,9 @@ class BatchedEnv:
         self.action_space = self.scenario.action.space(network.num_neighbors)
         self.state_space = state_space(self.scenario)
         self.decision: Decision | None = None
-        self.evidence: Evidence | None = None
-        self._state: State | None = None
+        self.evidence_by_group: list[Evidence] = []
+        self._groups: Groups | None = None
+        self._episodes: dict[int, Episode[Scenario]] = {}
         self._seeds: list[int | None] = [None] * num_networks
         self._num_episodes = [0] * num_networks
         # Counted on the host, so that a step need not wait for the GPU to learn that it is over.
@@ -88,23 +96,20 @@ class BatchedEnv:
             mask: Which networks to reset, ``[networks]``. By default all.
         """
         chosen = np.ones(self.num_networks, bool) if mask is None else self._checked_mask(mask)
-        seeds, keys = self._checked_seeds(seed), []
-        for network in np.flatnonzero(chosen):
+        seeds, keys = self._checked_seeds(seed), {}
+        for network in np.flatnonzero(chosen).tolist():
             if (new_seed := seeds[network]) is not None:
                 self._seeds[network], self._num_episodes[network] = new_seed, 0
             # Drawn anew each time, or copies of an unseeded environment would play alike.
             own_seed = self._seeds[network]
             entropy = secrets.randbits(63) if own_seed is None else own_seed
-            keys.append(
-                episode_key(entropy, self._num_episodes[network], evaluation=self.evaluation)
+            keys[network] = episode_key(
+                entropy, self._num_episodes[network], evaluation=self.evaluation
             )
             self._num_episodes[network] += 1
-        if chosen.all():
-            self._state = self.simulation.start(keys)
-        elif keys:
-            rows = torch.tensor(np.flatnonzero(chosen), device=self.simulation.torch_device)
-            fresh = self.simulation.start(keys)
-            self._state = map_tree(lambda old, new: old.index_copy(0, rows, new), self.world, fresh)
+        if keys:
+            fresh = self._started(keys)
+            self._groups = Groups(fresh) if chosen.all() else self.groups.restarted(fresh)
         self._rounds[chosen] = 0
         return self.inspect(observe)
 
@@ -115,35 +120,43 @@ class BatchedEnv:
         Scores outside [-1, 1] count as they are. When an episode ends, ``info`` also holds the
         results of :meth:`test`.
         """
-        state = self.world
+        groups = self.groups
         if self.finished.any():
             raise ResetNeeded("the episode is over: call reset() before step()")
         self.decision = decision = self._decoded(actions)
-        self.evidence = None  # The step can then reuse its memory.
-        self._state, result = self.simulation.step(state, decision.scores, decision.controls)
+        self.evidence_by_group = []  # The step can then reuse its memory.
+        played = [
+            group.simulation.step(group.state, own.scores, own.controls)
+            for group, own in zip(groups.members, groups.split(decision), strict=True)
+        ]
+        states, results = zip(*played, strict=True)
+        self._groups = groups.advanced(states)
         self._rounds += 1
-        self.evidence = result.evidence
-        info = result.info | self.test() if self.finished.any() else result.info
-        truncated = self._state.random.round >= self.scenario.num_rounds
-        return Step(self.inspect(observe), result.reward, truncated, info)
+        self.evidence_by_group = [result.evidence for result in results]
+        rewards = groups.joined([result.reward for result in results])
+        info = groups.joined_results([result.info for result in results])
+        info = info | self.test() if self.finished.any() else info
+        rounds = groups.joined([state.random.round for state in states])
+        return Step(self.inspect(observe), rewards, rounds >= self.scenario.num_rounds, info)
 
     def from_scores(self, scores: Any) -> Decision:
         """Link scores ``[networks, agents, k]`` as this round's actions, whatever their kind.
 
         Any controls take the scenario's settings.
         """
-        mutual = self.simulation.mutual(self.world)
+        mutual = self.inspect(Simulation.mutual)
         scores = as_scores(scores, tuple(mutual.shape)).to(mutual.device)
         return self.scenario.action.from_scores(scores, mutual)
 
     def action_masks(self) -> Tensor:
         """Which options can have an effect, ``[networks, agents, options]``."""
-        return self.scenario.action.masks(self.simulation.mutual(self.world))
+        return self.scenario.action.masks(self.inspect(Simulation.mutual))
 
     @standard_settings()
     def test(self) -> dict[str, Tensor]:
         """The honest models' results on test data after the last aggregation."""
-        return self.simulation.test(self.world)
+        groups = self.groups
+        return groups.joined_results([each.simulation.test(each.state) for each in groups.members])
 
     @standard_settings()
     def state(self) -> Tensor:
@@ -151,33 +164,98 @@ class BatchedEnv:
         return self.inspect(central_state)
 
     def inspect(self, read: Callable[[Simulation, State], T]) -> T:
-        """What ``read`` finds in the present state: tensors with a row per network."""
-        return read(self.simulation, self.world)
+        """What ``read`` finds in the present state: tensors with a row per network.
+
+        It is called for each of :attr:`groups`, and must give all of them the same shapes.
+        """
+        return self.groups.inspect(read)
+
+    def drawn(self) -> list[dict[str, Any]]:
+        """What ``[vary]`` drew for each network; ``"scenario"`` is the place in a list of them."""
+        return [deepcopy(episode.drawn) for episode in self._present_episodes()]
+
+    @property
+    def bandwidth_hz(self) -> Any:
+        """W, as set or as it follows the model. Under ``[vary]``, an array with each episode's."""
+        if not self.scenario.vary:
+            return self.simulation.physical_layer.radio.bandwidth_hz
+        radios = (
+            sized_radio(each.scenario, self._simulations[each.case].devices.num_weights)
+            for each in self._present_episodes()
+        )
+        return np.array([radio.bandwidth_hz for radio in radios])
+
+    @property
+    def groups(self) -> Groups:
+        """The networks, by the simulation that plays them. Without ``[vary]`` there is one."""
+        if self._groups is None:
+            raise ResetNeeded("call reset() before using the environment")
+        return self._groups
+
+    @property
+    def simulation(self) -> Simulation:
+        """The one that plays a lone network, or else the first; :meth:`inspect` reaches all."""
+        is_alone = self.num_networks == 1 and self._groups is not None
+        return self.groups.members[0].simulation if is_alone else self._simulations[0]
 
     @property
     def world(self) -> State:
         """The simulation's whole state. Read it; do not change it."""
-        if self._state is None:
-            raise ResetNeeded("call reset() before using the environment")
-        return self._state
+        self._check_one_group("world")
+        return self.groups.members[0].state
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """The updates and deliveries of the last step."""
+        self._check_one_group("evidence")
+        return next(iter(self.evidence_by_group), None)
 
     @property
     def finished(self) -> np.ndarray:
         """Which networks have played their last round."""
         return self._rounds >= self.scenario.num_rounds
 
+    def _started(self, keys: dict[int, int]) -> tuple[Group, ...]:
+        """New episodes for the networks that have keys."""
+        by_case: dict[int, list[int]] = {}
+        for network, key in keys.items():
+            self._episodes[network] = self._split.draw(key)
+            by_case.setdefault(self._episodes[network].case, []).append(network)
+        groups = []
+        for case, networks in sorted(by_case.items()):
+            simulation = self._simulations[case]
+            scenarios = [self._episodes[network].scenario for network in networks]
+            state = simulation.start([keys[network] for network in networks], scenarios)
+            groups.append(
+                Group(simulation, torch.tensor(networks, device=self.torch_device), state)
+            )
+        return tuple(groups)
+
+    def _present_episodes(self) -> list[Episode[Scenario]]:
+        if not self._episodes:
+            raise ResetNeeded("call reset() first: each episode draws its settings as it starts")
+        return list(self._episodes.values())
+
+    def _check_one_group(self, attribute: str) -> None:
+        # Refusing only when the draws happen to differ would fail at random.
+        if len(self._simulations) > 1 and self.num_networks > 1:
+            raise AttributeError(
+                f"[vary] splits these networks into groups, so there is no one {attribute}; "
+                "use inspect(), or a single network"
+            )
+
     def _decoded(self, actions: Any) -> Decision:
         if isinstance(actions, Decision):
             return actions
         checked = as_actions(actions, self.action_space, self.num_networks, self.num_agents)
         k = self.scenario.network.num_neighbors
-        return self.scenario.action.decode(checked.to(self.simulation.torch_device), k)
+        return self.scenario.action.decode(checked.to(self.torch_device), k)
 
     def _checked_mask(self, mask: Any) -> np.ndarray:
         chosen = torch.as_tensor(mask).cpu().numpy()
         if chosen.dtype != bool or chosen.shape != (self.num_networks,):
             raise ValueError(f"the reset mask must be {self.num_networks} booleans, got {mask!r}")
-        if self._state is None and not chosen.all():
+        if self._groups is None and not chosen.all():
             raise ResetNeeded("the first reset() must include every network")
         return chosen
 

@@ -36,6 +36,7 @@ class Canvas:
 
     def __init__(self, scenario: Scenario, in_window: bool = False) -> None:
         self.scenario, self.in_window = scenario, in_window
+        self.scores_leakage = all(each.privacy.kind != "none" for each in scenario.cases())
         if in_window:
             from matplotlib import pyplot
 
@@ -48,13 +49,7 @@ class Canvas:
             (0.075, 0.19, 0.4, 0.74), aspect="equal", xlabel="x (m)", ylabel="y (m)"
         )
         self.panels = [self.figure.add_axes((0.57, low, 0.41, 0.31)) for low in (0.62, 0.19)]
-        network = scenario.network
-        scale = min((12 / network.num_devices) ** 0.25, 1.0)
-        self.rows = {
-            "honest": slice(network.curious_rows, network.num_honest),
-            "curious": slice(network.curious_rows),
-            "Byzantine": slice(network.num_honest, None),
-        }
+        scale = min((12 / scenario.network.num_devices) ** 0.25, 1.0)
         self.devices = {
             role: self.map.plot(
                 [],
@@ -117,7 +112,12 @@ class Canvas:
 
     def _draw(self, picture: Picture) -> None:
         position_m, num_honest = picture.position_m, self.scenario.network.num_honest
-        for role, rows in self.rows.items():
+        roles = {
+            "honest": slice(picture.num_curious, num_honest),
+            "curious": slice(picture.num_curious),
+            "Byzantine": slice(num_honest, None),
+        }
+        for role, rows in roles.items():
             self.devices[role].set_data(*position_m[rows][picture.active[rows]].T)
         delivered, dropped = picture.delivered, picture.dropped
         num_attackers = (delivered >= num_honest).sum(1)
@@ -134,7 +134,7 @@ class Canvas:
         _entitle(self.map, f"round {picture.round} of {self.scenario.num_rounds}")
 
         quality = "accuracy" if "accuracy" in picture.curves else "loss"
-        cost = "energy_j" if self.scenario.privacy.kind == "none" else "leakage"
+        cost = "leakage" if self.scores_leakage else "energy_j"
         for axes, curve, name in zip(self.panels, self.curves, (quality, cost), strict=True):
             values = picture.curves.get(name, np.full(1, np.nan))
             curve.set_data(np.arange(len(values)), values)

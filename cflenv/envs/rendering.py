@@ -44,7 +44,7 @@ class VisibleEnv(BatchedEnv):
         return observations
 
     def step(self, actions: Any) -> Step:
-        before, step = self.world, super().step(actions)
+        before, step = self.groups, super().step(actions)
         if self._recorder:
             self._recorder.record(before, step)
         if self.render_mode == "human":

@@ -47,9 +47,7 @@ class CFLVectorEnv(VectorEnv[dict[str, Any], Any, Any]):
 
     def step(self, actions: Any) -> tuple[dict[str, Any], Any, Any, Any, dict[str, Any]]:
         actions = split_team(actions, self.single_action_space, self.batched, self.num_envs)
-        never = torch.zeros(
-            self.num_envs, dtype=torch.bool, device=self.batched.simulation.torch_device
-        )
+        never = torch.zeros(self.num_envs, dtype=torch.bool, device=self.batched.torch_device)
         if self.batched.finished.all():
             return self._handed_out(
                 (self.batched.reset(), never.double(), never, never.clone(), {})

@@ -88,6 +88,8 @@ class Iid(Partition):
 class Dirichlet(Partition):
     """Each device draws its class shares from a symmetric Dirichlet distribution."""
 
+    per_network = ("partition.alpha",)
+
     alpha: Positive = 0.5
     """The concentration per class. Smaller is less even."""
 
@@ -103,6 +105,8 @@ class Dirichlet(Partition):
 
 class Shards(Partition):
     """Each device holds a few shards, each of one class. Classes are dealt out in turn."""
+
+    per_network = ("partition.shards_per_device",)
 
     shards_per_device: Annotated[int, Field(gt=0, le=10_000)] = 2
     """Also the most classes that a device can have."""

@@ -16,7 +16,7 @@ from cflenv.common.bounds import (
 from cflenv.common.quantile import to_normal
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
-from cflenv.common.tensors import choose, pair_key, take
+from cflenv.common.tensors import choose, is_in_use, pair_key, take
 from cflenv.network.graph import own_rows
 
 _NUM_FADING_PATHS = 32
@@ -69,6 +69,8 @@ class Gains:
 class Channel(Part):
     """Path loss, times shadowing, times a kind's own fading."""
 
+    per_network = ("channel.path_loss_exponent", "channel.loss_at_1m_db", "channel.shadowing_db")
+
     path_loss_exponent: Annotated[float, Field(ge=0, le=10)] = 2.0
     """n in the path gain d⁻ⁿ, which is flat below 1 m."""
     loss_at_1m_db: Annotated[float, Field(ge=-100, le=200)] = 0.0
@@ -96,14 +98,14 @@ class Channel(Part):
 
     def path_gain(self, distance_m: Tensor) -> Tensor:
         gain = distance_m.clamp(min=1).pow_(-self.path_loss_exponent)
-        if self.loss_at_1m_db:
+        if is_in_use(self.loss_at_1m_db):
             gain *= 10 ** (-self.loss_at_1m_db / 10)
         return gain
 
     def mean_gain(self, pairs: Pairs, random: Random) -> Tensor:
         """Path loss and shadowing."""
         gain = self.path_gain(pairs.distance_m)
-        if self.shadowing_db:
+        if is_in_use(self.shadowing_db):
             gain *= from_db(self.shadowing_db * _shadow(pairs, random, self.shadowing_distance_m))
         return gain
 

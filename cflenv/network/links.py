@@ -49,6 +49,8 @@ class Links(Part):
     """Whether the order of the scores counts, so that a yes or no cannot stand in for them."""
     two_way: ClassVar[bool] = False
     """Whether both ends of every link send in the same phase."""
+    ignores_absent: ClassVar[bool] = True
+    """Whether the others are linked as if an absent device did not exist."""
 
     @abstractmethod
     def __call__(self, context: LinkContext) -> list[Phase]: ...
@@ -136,6 +138,8 @@ class Complete(AroundRing):
 
 class Ring(AroundRing):
     """Each device exchanges with the two whose ids are next to its own."""
+
+    ignores_absent = False
 
     def steps(self, num_devices: int) -> tuple[int, ...]:
         return (1, -1) if num_devices > 2 else (1,)

@@ -15,7 +15,7 @@ from cflenv.common.bounds import (
 )
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
-from cflenv.common.tensors import Tree, choose
+from cflenv.common.tensors import Tree, choose, with_axis
 from cflenv.network.population import Network
 
 
@@ -37,6 +37,9 @@ class Mobility(Part):
 
     @abstractmethod
     def move(self, motion: Motion, network: Network, random: Random) -> Motion: ...
+
+    def check(self, network: Network) -> None:
+        """Raise ``ValueError`` if this movement does not fit the network."""
 
     def neighbor_distance_m(self, network: Network) -> float | None:
         """The typical distance to the ⌊k/2⌋-th nearest device, where a file decides it.
@@ -65,6 +68,7 @@ class Static(Mobility):
     """Devices stay where they start: at uniform points of the disc, or at given ones."""
 
     keeps_everyone = True
+    per_network = ("network.radius_m",)
 
     positions_m: tuple[tuple[Real, Real], ...] | None = None
     """An ``[x, y]`` for each device. Who stands where is drawn anew each episode."""
@@ -72,22 +76,26 @@ class Static(Mobility):
     def start(self, network: Network, random: Random) -> Motion:
         if self.positions_m is None:
             return everyone_at(_scatter_over_disc(network, random))
-        if len(self.positions_m) != network.num_devices:
-            raise ValueError(
-                f"mobility.positions_m has {len(self.positions_m)} points "
-                f"for {network.num_devices} devices"
-            )
+        self.check(network)
         place = random.uniform("placement", network.num_devices).argsort(stable=True)
         return everyone_at(torch.tensor(self.positions_m, device=place.device)[place])
 
     def move(self, motion: Motion, network: Network, random: Random) -> Motion:
         return motion
 
+    def check(self, network: Network) -> None:
+        if self.positions_m is not None and len(self.positions_m) != network.num_devices:
+            raise ValueError(
+                f"mobility.positions_m has {len(self.positions_m)} points "
+                f"for {network.num_devices} devices"
+            )
+
 
 class SpeedRange(Mobility):
     """Movement at speeds that are drawn uniformly from a range."""
 
     keeps_everyone = True
+    per_network = ("network.radius_m", "mobility.min_speed_mps", "mobility.max_speed_mps")
 
     min_speed_mps: Positive = 1.0
     """The slowest speed that is drawn."""
@@ -120,7 +128,7 @@ class RandomWaypoint(SpeedRange):
         offset = 2 * draws[..., :5].sort().values[..., 2] - 1
         along = (2 * draws[..., 5:9].sort().values - 1) * (1 - offset.square()).sqrt()[..., None]
         coin, angle, slowness = draws[..., 9:].unbind(-1)
-        frame_m = torch.polar(torch.full_like(angle, network.radius_m), math.tau * angle)
+        frame_m = torch.polar(torch.ones_like(angle) * network.radius_m, math.tau * angle)
         position_m, waypoint_m = (
             torch.view_as_real(frame_m * torch.complex(place, offset))
             for place in (torch.where(coin < 0.5, along[..., 1], along[..., 2]), along[..., 3])
@@ -153,6 +161,7 @@ class GaussMarkov(Mobility):
     """
 
     keeps_everyone = True
+    per_network = ("network.radius_m", "mobility.mean_speed_mps")
 
     mean_speed_mps: Positive = 5.0
     """The mean of the speed's Rayleigh distribution."""
@@ -178,7 +187,7 @@ class GaussMarkov(Mobility):
 
     def _velocity_mps(self, network: Network, random: Random) -> Tensor:
         deviation_mps = self.mean_speed_mps * math.sqrt(2 / math.pi)
-        return deviation_mps * random.normal("velocity", network.num_devices, 2)
+        return with_axis(deviation_mps) * random.normal("velocity", network.num_devices, 2)
 
 
 def _bounce(position_m: Tensor, stride_m: Tensor, radius_m: float) -> tuple[Tensor, Tensor]:

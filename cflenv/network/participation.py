@@ -35,11 +35,12 @@ class Availability:
     power: Power
     clock: Clock
     timing: Timing
+    has_absentees: bool = False  # whether some episodes leave devices out
 
     @property
     def is_always_full(self) -> bool:
         """Whether every device takes part in every round."""
-        leaving = self.network.mean_online_s or self.power.battery_j
+        leaving = self.network.mean_online_s or self.power.battery_j or self.has_absentees
         return self.mobility.keeps_everyone and self.clock.keeps_pace and not leaving
 
     def start(self, present: Tensor, random: Random) -> Participation:

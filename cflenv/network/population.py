@@ -10,9 +10,13 @@ from cflenv.common.bounds import (
 )
 from cflenv.common.settings import Settings
 
+NUM_BYZANTINE = "network.num_byzantine"
+
 
 class Network(Settings):
     """The devices. Honest ones take the first rows of every tensor, curious ones before all."""
+
+    per_network = (NUM_BYZANTINE,)
 
     num_honest: Annotated[int, Field(ge=1, le=5000)] = 8
     """Devices that learn, and count in results."""

@@ -20,6 +20,8 @@ _MAX_BITS_PER_HZ = 64
 class Radio(Settings):
     """What each device's radio has to work with."""
 
+    per_network = ("radio.bandwidth_hz", "radio.max_power_w", "radio.noise_w", "radio.margin_db")
+
     bandwidth_hz: Positive | None = None
     """W, which a device splits evenly over its outgoing links. Unset: it follows the model's size
     and a trace's distances, so that the power budget binds as it does in the preset."""

@@ -11,7 +11,7 @@ from cflenv.common.bounds import (
     Positive,
 )
 from cflenv.common.randomness import Random
-from cflenv.common.tensors import choose, constant
+from cflenv.common.tensors import choose, constant, with_axis
 from cflenv.network.mobility import Motion, SpeedRange, everyone_at
 from cflenv.network.population import Network
 
@@ -41,13 +41,16 @@ class Manhattan(SpeedRange):
     turn_probability: Fraction = 0.5
     """At each crossing; left and right are equally likely."""
 
-    def start(self, network: Network, random: Random) -> Motion:
+    def check(self, network: Network) -> None:
         if (num_crossings := self._num_crossings(network)) > _MAX_CROSSINGS:
             raise ValueError(
                 f"a device could pass {num_crossings:,} crossings in a round, and the limit is "
                 f"{_MAX_CROSSINGS}; raise mobility.block_m, or lower mobility.max_speed_mps or "
                 "network.round_s"
             )
+
+    def start(self, network: Network, random: Random) -> Motion:
+        self.check(network)
         num_blocks = self._num_blocks(network)
         draws = random.uniform("placement", network.num_devices, 6)
         block, street, axis, way, progress, pace = draws.unbind(-1)
@@ -59,7 +62,7 @@ class Manhattan(SpeedRange):
         return self._motion(Drive(corner, heading, progress, self.speed_mps(pace)), network)
 
     def move(self, motion: Motion, network: Network, random: Random) -> Motion:
-        drive, num_blocks = motion.plan, self._num_blocks(network)
+        drive, num_blocks = motion.plan, with_axis(self._num_blocks(network))
         corner, heading = drive.corner, drive.heading
         progress = drive.progress + drive.speed_mps * (network.round_s / self.block_m)
 
@@ -79,13 +82,15 @@ class Manhattan(SpeedRange):
             progress = progress - arrived.float()
         return self._motion(Drive(corner, heading, progress, drive.speed_mps), network)
 
-    def _num_blocks(self, network: Network) -> int:
-        return max(round(network.radius_m * math.sqrt(math.pi) / self.block_m), 1)
+    def _num_blocks(self, network: Network) -> Tensor | int:
+        side: Tensor | float = network.radius_m * math.sqrt(math.pi) / self.block_m
+        return side.round().clamp(min=1) if isinstance(side, Tensor) else max(round(side), 1)
 
     def _num_crossings(self, network: Network) -> int:
         """The most that a device can pass in a round."""
-        return math.ceil(self.max_speed_mps * network.round_s / self.block_m)
+        most: Tensor | float = self.max_speed_mps * network.round_s / self.block_m
+        return math.ceil(most.max() if isinstance(most, Tensor) else most)
 
     def _motion(self, drive: Drive, network: Network) -> Motion:
         place = drive.corner + drive.heading * drive.progress[..., None]
-        return everyone_at((place - self._num_blocks(network) / 2) * self.block_m, drive)
+        return everyone_at((place - with_axis(self._num_blocks(network)) / 2) * self.block_m, drive)

@@ -50,15 +50,19 @@ class Adversary:
         device_data: Tree,
         present: Tensor,
         random: Random,
+        num_attackers: Tensor | None,
     ) -> Announcement:
-        """The attackers make their messages, and every device reports a loss."""
+        """The attackers make their messages, and every device reports a loss.
+
+        Given ``num_attackers``, ``[networks]``, only so many of their rows are in use.
+        """
         if not self.num_byzantine:
             return Announcement(update.loss, update.message[:, :0])
         poisoned = self._train_on_poison(update, poisoned_models, present, random)
         hostile = self.attack.broadcast(
             self._knowledge(update, poisoned, device_data, present, random)
         )
-        loss = self._reported_loss(hostile, update, device_data, random)
+        loss = self._reported_loss(hostile, update, device_data, random, num_attackers)
         if update.noise is not None:
             # Without the clipping, which an attacker has no reason to obey.
             hostile = noised(self.protocol, hostile, update.noise[:, self.num_honest :])
@@ -146,7 +150,12 @@ class Adversary:
         return replace(poisoned, message=choose(present, poisoned.message, start))
 
     def _reported_loss(
-        self, hostile: Tensor, update: Update, device_data: Tree, random: Random
+        self,
+        hostile: Tensor,
+        update: Update,
+        device_data: Tree,
+        random: Random,
+        num_attackers: Tensor | None,
     ) -> Tensor:
         devices, size = self.devices, self.devices.learner.samples_per_round
         if self.attack.reported_loss == "true":
@@ -159,9 +168,7 @@ class Adversary:
         elif self.attack.links == "policy":
             # Attackers meet fewer attackers than honest devices do, which shows in their losses.
             honest, benign = capped(update.loss).tensor_split([self.num_honest], 1)
-            level = honest.mean(1, keepdim=True) / benign.mean(1, keepdim=True).clamp(min=1e-12)
-            # A lone attacker would be left with the honest mean, which varies too little.
-            shown = benign * level if self.num_byzantine > 1 else benign
+            shown = _levelled(benign, honest.mean(1, keepdim=True), num_attackers)
         else:
             # With other links than honest devices have, a benign model's loss would stand out. So
             # this is what honest devices would have reported, had they drawn other batches.
@@ -221,3 +228,15 @@ class Adversary:
 
     def _of_attackers(self, values: Tensor) -> Tensor:
         return values[:, self.num_honest :]
+
+
+def _levelled(losses: Tensor, target: Tensor, num_attackers: Tensor | None) -> Tensor:
+    """The attackers' losses, scaled to a mean of ``target``."""
+    if num_attackers is None:
+        count, mean = torch.full_like(target, losses.shape[1]), losses.mean(1, keepdim=True)
+    else:
+        count = num_attackers[:, None]
+        in_use = torch.arange(losses.shape[1], device=losses.device) < count
+        mean = (losses * in_use).sum(1, keepdim=True) / count
+    # A lone attacker would be left with the target itself, which varies too little.
+    return torch.where(count > 1, losses * (target / mean.clamp(min=1e-12)), losses)

@@ -37,6 +37,7 @@ class Metrics:
         leakage: list[Tensor] | None,
         loss: Tensor,
         participation: Participation,
+        max_power_w: Tensor | float,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The reward, and its terms beside the round's measurements.
 
@@ -51,8 +52,8 @@ class Metrics:
             loss=loss,
             lateness=info.pop("lateness") + info["dropped_links"],
             leakage=info.get("leakage"),
-            power=power_w / radio.max_power_w,
-            energy=info["energy_j"] / (radio.max_power_w * radio.max_delay_s),
+            power=power_w / max_power_w,
+            energy=info["energy_j"] / (max_power_w * radio.max_delay_s),
         )
         terms = {f"reward_{name}": term for name, term in self.scenario.reward(costs).items()}
         reward = torch.stack(list(terms.values())).sum(0)

@@ -48,12 +48,16 @@ def epsilon(scenario: ScenarioLike, delta: float = 1e-5) -> float:
     """The ε at ``delta`` of all that an honest device sends in an episode.
 
     It is infinite without noise, and where the device's data reaches others around the noise.
-    Noise that a policy chooses earns nothing, since it may choose none.
+    Noise that a policy chooses earns nothing, since it may choose none. Under ``[vary]`` it is
+    that of the worst episode that training or evaluation can draw.
 
     >>> epsilon("small")
     inf
     """
-    scenario = load_scenario(scenario)
+    return max(_spent(each, delta) for each in load_scenario(scenario).cases())
+
+
+def _spent(scenario: Scenario, delta: float) -> float:
     spent = noise.epsilon(scenario.privacy.noise_multiplier, scenario.num_rounds, delta)
     return math.inf if _bypasses_noise(scenario) else spent
 

@@ -1,5 +1,6 @@
 """One round of collaborative federated learning, in many networks at once."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,9 +15,10 @@ from cflenv.common.types import Exchange, Inbox, Update
 from cflenv.network.clock import Outbox
 from cflenv.network.graph import nearest_neighbors
 from cflenv.network.links import LinkContext, Phase
-from cflenv.network.mobility import Motion
+from cflenv.network.mobility import Mobility, Motion
 from cflenv.network.participation import Availability, Participation
 from cflenv.network.physical_layer import PhysicalLayer
+from cflenv.network.population import NUM_BYZANTINE, Network
 from cflenv.network.power import Transfer
 from cflenv.network.quantization import payload_bits
 from cflenv.observation import no_reports, note_reports
@@ -33,12 +35,20 @@ from cflenv.simulation.protocol import public_protocol
 from cflenv.simulation.receivers import Receivers
 from cflenv.simulation.senders import Senders, altered
 from cflenv.simulation.state import Result, State
+from cflenv.simulation.variation import Drawn, Variation, applied
 
 
 class Simulation:
     """A scenario's dynamics. It holds no state: its methods map states to new ones."""
 
-    def __init__(self, scenario: Scenario, torch_device: torch.device, num_networks: int) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        torch_device: torch.device,
+        num_networks: int,
+        own_keys: Sequence[str] = (),
+    ) -> None:
+        """Each network has its own value of the ``own_keys``, in place of the scenario's."""
         self.scenario = scenario
         self.torch_device = torch_device
         network, radio, clock = scenario.network, scenario.radio, scenario.clock
@@ -46,6 +56,7 @@ class Simulation:
         self.byzantine = rows >= network.num_honest
         self.devices = Devices(scenario, torch_device)
         check_fits(self.devices, num_networks, torch_device)
+        self.variation = Variation(self.devices, own_keys)
         self.num_slots = scenario.links.num_slots(network)
         inbox_width = clock.inbox_width(self.num_slots, network.num_devices)
         self.senders = Senders(self.devices)
@@ -65,26 +76,37 @@ class Simulation:
             reciprocal="power" in scenario.action.controls,
         )
         self.availability = Availability(
-            network, scenario.num_agents, scenario.mobility, scenario.power, clock, self.timing
+            network,
+            scenario.num_agents,
+            scenario.mobility,
+            scenario.power,
+            clock,
+            self.timing,
+            self.variation.has_absentees,
         )
         self.metrics = Metrics(scenario, self.availability)
 
-    def start(self, keys: list[int]) -> State:
-        """New episodes, each after its first local training."""
+    def start(self, keys: list[int], episodes: Sequence[Scenario] = ()) -> State:
+        """New episodes, each after its first local training; ``episodes`` has their own keys."""
         scenario, devices, network = self.scenario, self.devices, self.scenario.network
         key = torch.tensor(keys, device=self.torch_device)
         random = Random(key, torch.zeros_like(key))
-        motion, initial = scenario.mobility.start(network, random), devices.initial_message(random)
+        drawn = self.variation.drawn(episodes, self.torch_device)
+        mobility, area = self._movement(drawn)
+        motion, initial = mobility.start(area, random), devices.initial_message(random)
         models = initial[:, None].repeat(1, devices.num_learners, 1)
         own_loss = models.new_zeros(len(keys), scenario.num_agents)
         return self._prepare(
             models,
             poisoned_models=None,
             random=random,
+            drawn=drawn,
             device_id=random.uniform("ids", network.num_devices).argsort(stable=True),
             motion=motion,
-            participation=self.availability.start(motion.present, random),
-            device_data=devices.task.deal(scenario.partition, network.num_devices, random),
+            participation=self.availability.start(
+                self.variation.present(motion.present, drawn), random
+            ),
+            device_data=self.variation.deal(episodes, random),
             reports=no_reports(own_loss, network.num_devices, network.num_neighbors),
             own_loss=own_loss,
             mail=scenario.clock.no_mail(initial, network.num_devices, self.num_slots),
@@ -129,21 +151,25 @@ class Simulation:
         leakage, beliefs = scenario.privacy(self.protocol, state.beliefs, evidence)
         weights = devices.learner.weights(models[:, : devices.num_agents])
         loss = devices.rewarded_loss(weights, state.device_data, random)
-        reward, info = self.metrics(logs, leakage, loss, participation)
+        max_power_w = applied(scenario.radio, "radio", state.drawn, num_axes=2).max_power_w
+        reward, info = self.metrics(logs, leakage, loss, participation, max_power_w)
 
         # Devices move, come and go, and train, ready for the next round.
         honest = weights[:, : devices.num_honest]
         device_data = devices.task.advance(state.device_data, devices.objective, honest, random)
         random = Random(random.key, random.round + 1)
-        motion = scenario.mobility.move(state.motion, scenario.network, random)
+        mobility, area = self._movement(state.drawn)
+        motion = mobility.move(state.motion, area, random)
+        present = self.variation.present(motion.present, state.drawn)
         duration_s = self.timing.duration_s(len(logs))
         participation = self.availability.advance(
-            participation, motion.present, info["energy_j"], duration_s, random
+            participation, present, info["energy_j"], duration_s, random
         )
         next_state = self._prepare(
             models,
             poisoned_models=self.adversary.poisoned_models(state.announcement, evidence.exchanges),
             random=random,
+            drawn=state.drawn,
             device_id=state.device_id,
             motion=motion,
             participation=participation,
@@ -175,18 +201,35 @@ class Simulation:
 
     def physical_layer_in(self, state: State) -> PhysicalLayer:
         """The radio and the channel of these episodes."""
-        return self.physical_layer
+        return self._physical_layer(state.drawn)
 
     def test(self, state: State) -> dict[str, Tensor]:
         """Test results of the honest models as they were after the last aggregation."""
         results = self.devices.test(state.update.start, state.device_data, state.random)
         return self.agent_rows(state).results(results)
 
+    def _physical_layer(self, drawn: Drawn) -> PhysicalLayer:
+        layer = self.physical_layer
+        if not drawn:
+            return layer
+        return replace(
+            layer,
+            channel=applied(layer.channel, "channel", drawn, num_axes=3),
+            radio=applied(layer.radio, "radio", drawn, num_axes=3),
+        )
+
+    def _movement(self, drawn: Drawn) -> tuple[Mobility, Network]:
+        return (
+            applied(self.scenario.mobility, "mobility", drawn, num_axes=2),
+            applied(self.scenario.network, "network", drawn, num_axes=2),
+        )
+
     def _prepare(
         self,
         models: Tensor,
         poisoned_models: Tensor | None,
         random: Random,
+        drawn: Drawn,
         device_id: Tensor,
         motion: Motion,
         participation: Participation,
@@ -198,16 +241,19 @@ class Simulation:
         active, k = participation.active, self.scenario.network.num_neighbors
         neighbors = nearest_neighbors(motion.position_m, active, device_id, k)
         update = self._train(models, device_data, active, random)
-        announcement = self.adversary.announce(update, poisoned_models, device_data, active, random)
+        announcement = self.adversary.announce(
+            update, poisoned_models, device_data, active, random, drawn.get(NUM_BYZANTINE)
+        )
         of_agents = neighbors.device[:, : self.devices.num_agents]
         reports, usual_loss = note_reports(reports, of_agents, announcement.loss, random.round)
         return State(
             random=random,
+            drawn=drawn,
             device_id=device_id,
             motion=motion,
             participation=participation,
             neighbors=neighbors,
-            gains=self.physical_layer.gains(neighbors.device, motion.position_m, random),
+            gains=self._physical_layer(drawn).gains(neighbors.device, motion.position_m, random),
             device_data=device_data,
             update=update,
             announcement=announcement,
@@ -225,14 +271,13 @@ class Simulation:
         return replace(update, message=choose(trained, update.message, update.start))
 
     def _transmit(self, state: State, phase: Phase, controls: Controls) -> Transfer:
+        layer = self.physical_layer_in(state)
         gains, position_m = state.gains, state.motion.position_m
         if phase.peers is not state.neighbors:
-            gains = self.physical_layer.gains(phase.peers.device, position_m, state.random)
+            gains = layer.gains(phase.peers.device, position_m, state.random)
         num_values, bits = self.devices.num_values, controls.bits
         payload = None if bits is None else payload_bits(num_values, bits)
-        return self.physical_layer.transmit(
-            phase, gains, position_m, state.random, payload, controls.power
-        )
+        return layer.transmit(phase, gains, position_m, state.random, payload, controls.power)
 
     def _with_noise(self, state: State, noise: Tensor) -> State:
         return replace(

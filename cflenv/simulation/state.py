@@ -14,6 +14,7 @@ from cflenv.network.mobility import Motion
 from cflenv.network.participation import Participation
 from cflenv.privacy import Evidence
 from cflenv.simulation.adversary import Announcement
+from cflenv.simulation.variation import Drawn
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class State:
     """All that changes. Every tensor has one row per network."""
 
     random: Random
+    drawn: Drawn  # what [vary] drew, of the settings in which these networks differ
     device_id: Tensor  # [networks, devices], the public ids: a fresh shuffle each episode
     motion: Motion
     participation: Participation

@@ -104,8 +104,8 @@ class _Watched:
         act = self.player.begin(env)
 
         def watched(observations: Arrays) -> object:
-            self.before = env.world
-            if not self.before.random.round.any():
+            self.before = env.groups
+            if not env.world.random.round.any():
                 self.recorder = EpisodeRecorder(env)
             return act(observations)
 

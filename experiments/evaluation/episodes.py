@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import counted, team_means, to_arrays
 from cflenv.experiments.common.labels import printable
 from cflenv.experiments.common.seeds import distinct_seeds
@@ -15,6 +16,7 @@ from cflenv.experiments.evaluation.centralization import is_centralized
 from cflenv.experiments.evaluation.marks import ROUND_SHARES, idle_marks, is_privileged
 from cflenv.experiments.evaluation.recording import Recording
 from cflenv.experiments.evaluation.rollout import play
+from cflenv.experiments.evaluation.summary import DRAWN
 from cflenv.policies.players import Player, PolicyLike, as_player, own_scenario
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
@@ -142,4 +144,13 @@ def _tested_rounds(
                 **to_arrays(team_means(columns)),
                 "bandwidth_hz": env.bandwidth_hz,
             }
-        )
+        ).join(_drawn_columns(env))
+
+
+def _drawn_columns(env: BatchedEnv) -> pd.DataFrame:
+    def cell(value: object) -> object:
+        return value if isinstance(value, str | int | float) else json.dumps(value, default=repr)
+
+    return pd.DataFrame(
+        [{DRAWN + key: cell(value) for key, value in drawn.items()} for drawn in env.drawn()]
+    )

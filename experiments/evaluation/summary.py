@@ -8,6 +8,8 @@ from cflenv.experiments.common.statistics import MISSING, estimate, lead, mean, 
 from cflenv.experiments.evaluation.marks import MARKS, idle_marks
 
 KEYS = ["scenario", "variant", "policy"]
+DRAWN = "drawn."
+"""Begins the name of each column that holds what ``[vary]`` drew. These have no mean."""
 _TEXTS = ["overrides", "settings", "made_for"]
 _WITH_INTERVALS = ("return", "accuracy", "loss")
 
@@ -49,7 +51,10 @@ def _means(episodes: pd.DataFrame | None, labels: list[str]) -> dict[str, Any]:
     if episodes is None:
         counts = {"num_seeds": 0, "num_runs": 0}
         return counts | MISSING.columns("return") | dict.fromkeys(MARKS, False)
-    means = episodes.drop(columns=[*labels, "run", "seed", *_TEXTS, *MARKS]).mean(skipna=False)
+    drawn = [name for name in episodes if str(name).startswith(DRAWN)]
+    means = episodes.drop(columns=[*labels, "run", "seed", *_TEXTS, *MARKS, *drawn]).mean(
+        skipna=False
+    )
     numbers: dict[str, float] = {}
     for name, value in means.items():
         if name in _WITH_INTERVALS:

@@ -1,6 +1,6 @@
 """Recording links of real episodes, and attacking them afterwards in one batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from cflenv.common.tensors import map_tree
+from cflenv.envs.batched import BatchedEnv
 from cflenv.experiments.evaluation.rollout import play
 from cflenv.policies.players import PolicyLike
-from cflenv.privacy import Setup
+from cflenv.privacy import Privacy, Setup
 from cflenv.privacy.dlg import choose_attacks, mount, strongest
 from cflenv.privacy.estimate import Estimate
 from cflenv.privacy.inversion import Inversion, Reconstruction
@@ -54,12 +55,30 @@ def tap(
     num_rounds: int | None = None,
 ) -> Tap:
     """Play an episode per seed, or its first ``num_rounds``, and keep what ``pick`` chooses."""
-    privacy = load_scenario(scenario).privacy
-    scenario = load_scenario(scenario, {"privacy.kind": "none"})
+    scenario = load_scenario(scenario)
+    cases = scenario.cases()
+    for section in ("data", "model", "learner", "privacy"):
+        if any(getattr(each, section) != getattr(scenario, section) for each in cases):
+            raise ValueError(
+                f"links are attacked in one batch, so {section} cannot vary; "
+                "set its keys to one value each"
+            )
+    # Evidence is of one simulation's networks.
+    batches = [[seed] for seed in seeds] if len(cases) > 1 else [seeds]
+    unscored = scenario.override({"privacy.kind": "none"})
+    taps = []
+    for batch in batches:
+        steps = islice(play(policy, unscored, batch, evaluation=evaluation), num_rounds)
+        taps += _tapped((env for env, _ in steps), batch, scenario.privacy, pick, informed)
+    return Tap.join(taps)
+
+
+def _tapped(
+    rounds: Iterable[BatchedEnv], seeds: Sequence[int], privacy: Privacy, pick: Pick, informed: bool
+) -> list[Tap]:
     collusion, taps = privacy.collusion, []
     estimate = privacy if isinstance(privacy, Estimate) else Estimate(collusion=collusion)
-    steps = islice(play(policy, scenario, seeds, evaluation=evaluation), num_rounds)
-    for round, (env, _) in enumerate(steps):
+    for round, env in enumerate(rounds):
         setup, evidence = env.simulation.protocol, env.evidence
         assert evidence is not None
         if not round:
@@ -86,7 +105,7 @@ def tap(
                 "estimate": score.leakage[links],
             }
             taps.append(Tap(setup, case, _frame(columns)))
-    return Tap.join(taps)
+    return taps
 
 
 def attack(

@@ -11,6 +11,7 @@ from cflenv.common.settings import Part, Settings
 from cflenv.experiments.reference.catalog import summary
 from cflenv.policies.baselines import Baseline
 from cflenv.scenario import Scenario, presets
+from cflenv.vary.values import Range
 
 _INTRODUCTION = """# Settings
 
@@ -25,14 +26,30 @@ def page() -> str:
         _table(("Name", "What"), ((f"`{name}`", text) for name, text in presets().items()))
     )
     sections = {name: value for name, value in Scenario() if isinstance(value, Settings)}
-    blocks += ["## Top level\n", _keys(Scenario, set(Scenario.model_fields) - set(sections))]
+    blocks += ["## Top level\n", _keys(Scenario, set(Scenario.model_fields) - {*sections, "vary"})]
     for name, default in sections.items():
         blocks.append(f"## `{name}`\n")
         if isinstance(default, Part):
             blocks += [f"The default kind is `{default.kind}`.\n", *_family(type(default))]
         else:
             blocks.append(_keys(type(default), set(type(default).model_fields)))
+    blocks += _vary(sections.values())
     return "\n".join([*blocks, "## Baselines\n", *_family(Baseline)])
+
+
+def _vary(defaults: Iterable[Settings]) -> list[str]:
+    kinds = (kind for each in defaults for kind in getattr(each, "kinds", {"": each}).values())
+    keys = {
+        key for kind in kinds if kind.__module__.startswith("cflenv.") for key in kind.per_network
+    }
+    return [
+        "## `vary`\n",
+        "Keys with what [each episode draws](scenarios.md#varying-episodes) for them, `held_out` "
+        "and `scenarios`.\nAny key takes a list, and these take a range too:\n",
+        "".join(f"- `{key}`\n" for key in sorted(keys)),
+        "A range is a table:\n",
+        _keys(Range, Range.model_fields),
+    ]
 
 
 def _family(member: type[Part]) -> Iterator[str]:

@@ -30,7 +30,8 @@ class NoLinks(Baseline):
 
     def overrides(self, scenario: Scenario) -> dict[str, Any]:
         # Under any other kind of links, a device cannot refuse everyone.
-        return {} if scenario.links.kind == "threshold" else {"links.kind": "threshold"}
+        can_refuse = all(each.links.kind == "threshold" for each in scenario.cases())
+        return {} if can_refuse else {"links.kind": "threshold"}
 
 
 def _decline_all(observations: Arrays) -> np.ndarray:
@@ -69,7 +70,9 @@ class Random(Ranking):
 
     def merit(self, observations: Arrays, env: BatchedEnv) -> np.ndarray:
         k = env.scenario.network.num_neighbors
-        draws = env.world.random.uniform("random policy", env.num_agents, k)
+        draws = env.inspect(
+            lambda _, state: state.random.uniform("random policy", env.num_agents, k)
+        )
         return draws.flatten(0, 1).numpy(force=True)
 
 

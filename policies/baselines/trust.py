@@ -1,6 +1,7 @@
 """Baselines that remember how each neighbor has behaved."""
 
 from abc import abstractmethod
+from functools import cache
 from itertools import count
 from typing import Any, ClassVar
 
@@ -25,8 +26,9 @@ from cflenv.policies.baselines.baseline import (
     scores_from_merit,
     with_full_observations,
 )
-from cflenv.policies.budget import affordable, cost_factors_in
+from cflenv.policies.budget import affordable, cost_factors_by_row
 from cflenv.scenario import Scenario
+from cflenv.simulation import Simulation, State
 
 _REFUSED = -1e6
 _MAX_REMEMBERED = 128
@@ -85,8 +87,8 @@ class Remembering(Baseline):
         size = env.scenario.network.num_devices, _MAX_REMEMBERED
         rows, rounds = torch.empty(1, env.num_networks * env.num_agents), count()
         table = NeighborTable.blank(rows, *size, {"heard": 0.0, "good": 0.0})
-        costs = cost_factors_in(env.simulation)
-        factors = [each / self.budget for each in costs[: self.num_links]]
+        # The episodes, and so their radios, are yet to be drawn.
+        factors = cache(lambda: cost_factors_by_row(env)[:, : self.num_links] / self.budget)
 
         def act(observations: Arrays) -> np.ndarray:
             nonlocal table
@@ -103,7 +105,7 @@ class Remembering(Baseline):
                 observations["mutual"] > 0, merit + 2 * _REFUSED * suspect, _REFUSED / 2
             )
             rating, power = torch.tensor(merit), torch.tensor(observations["power"])
-            chosen = affordable(rating, rating > _REFUSED / 4, power, factors).numpy()
+            chosen = affordable(rating, rating > _REFUSED / 4, power, factors()).numpy()
             return scores_from_merit(merit - _REFUSED * chosen, chosen.sum(-1, keepdims=True))
 
         return act
@@ -186,8 +188,8 @@ class Oracle(Trust):
     min_trust: Fraction = 0.0
 
     def suspects(self, observations: Arrays, env: BatchedEnv) -> np.ndarray:
-        world = env.world
-        neighbor = env.simulation.agent_rows(world).from_devices(
-            world.neighbors.device[:, : env.num_agents]
-        )
-        return neighbor.flatten(0, 1).numpy(force=True) >= env.num_honest
+        def neighbors(simulation: Simulation, state: State) -> torch.Tensor:
+            of_agents = state.neighbors.device[:, : env.num_agents]
+            return simulation.agent_rows(state).from_devices(of_agents)
+
+        return env.inspect(neighbors).flatten(0, 1).numpy(force=True) >= env.num_honest
