@@ -89,9 +89,7 @@ class Scenario(Settings):
         if not isinstance(given, Mapping) or "vary" not in given:
             return given
         fields, folder = dict(given), (info.context or {}).get("folder", Path())
-        if not isinstance(vary := fields.pop("vary"), Vary):
-            vary = Vary().changed("vary", vary)
-        if not vary:
+        if not (vary := Vary().changed("vary", fields.pop("vary"))):
             return fields
         if vary.scenarios:
             return _mixed(
@@ -160,7 +158,7 @@ class Scenario(Settings):
             "num_rounds": self.num_rounds,
             "network.num_honest": self.network.num_honest,
             "network.num_neighbors": k,
-            "the number of agents, which attack.links decides,": self.num_agents,
+            "the number of agents (see attack.links)": self.num_agents,
             "action": self.action.table(),
             "observation": {key: box.shape for key, box in self.observation.space(k).items()},
         }
@@ -180,9 +178,10 @@ class Scenario(Settings):
         changes: dict[str, dict[str, Any]] = {}
         for key, value in overrides.items():
             section, _, name = key.partition(".")
-            fields["vary"] = self._vary_after(fields["vary"], key, value)
             if section == "vary":
+                fields["vary"] = _changed(fields["vary"], key, value)
                 continue
+            fields["vary"] = fields["vary"].pinned(key, value, getattr(self, section, None))
             if not isinstance(fields.get(section), Settings):
                 fields[key if section in fields else section] = value
             elif name or isinstance(value, Mapping):
@@ -201,25 +200,6 @@ class Scenario(Settings):
                 kept = {key: kept[key] for key in old.shared_keys}
             fields[section] = kept | change
         return _validate(fields, folder)
-
-    def _vary_after(self, vary: Vary, key: str, value: Any) -> Vary:
-        section, _, name = key.partition(".")
-        if section == "vary":
-            try:
-                return value if isinstance(value, Vary) else vary.changed(key, value)
-            except ValueError as error:
-                raise ScenarioError(str(error)) from None
-        if not vary:
-            return vary
-        if not name and not isinstance(value, Mapping):
-            return vary.without(lambda varied: varied.partition(".")[0] == section)
-        given = {name: value} if name else value
-        gone, part = set(given), getattr(self, section, None)
-        if isinstance(part, Part) and (kind := part.kinds.get(str(given.get("kind")))):
-            # The settings that only other kinds have go, as they do outside the table.
-            known = {each for other in part.kinds.values() for each in other.model_fields}
-            gone |= known - set(kind.model_fields)
-        return vary.without({f"{section}.{each}" for each in gone}.__contains__)
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting as plain data, with the format version."""
@@ -302,6 +282,13 @@ def _read(name: str | os.PathLike[str]) -> Scenario:
         raise ScenarioError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise ScenarioError(f"{path}: {error}") from None
+
+
+def _changed(vary: Vary, key: str, given: Any) -> Vary:
+    try:
+        return vary.changed(key, given)
+    except ValueError as error:
+        raise ScenarioError(str(error)) from None
 
 
 def _mixed(base: Scenario, given: Sequence[Any], folder: Path) -> dict[str, Any]:

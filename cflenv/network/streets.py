@@ -87,7 +87,7 @@ class Manhattan(SpeedRange):
         return side.round().clamp(min=1) if isinstance(side, Tensor) else max(round(side), 1)
 
     def _num_crossings(self, network: Network) -> int:
-        """The most that a device can pass in a round."""
+        """The most that a device can pass in a round. Where speeds vary, a GPU waits for it."""
         most: Tensor | float = self.max_speed_mps * network.round_s / self.block_m
         return math.ceil(most.max() if isinstance(most, Tensor) else most)
 

@@ -19,8 +19,6 @@ def settled(base: S, vary: Vary, folder: Path) -> tuple[S, Vary]:
         usual = Choices([base.network.num_byzantine])
         vary = replace(vary, training=vary.training | {NUM_BYZANTINE: usual})
     training, evaluation = (_grid(base, vary.entries(each), folder) for each in (False, True))
-    for key in vary.held_out:
-        _check_held_out(key, training, evaluation)
     if NUM_BYZANTINE in vary.training:
         grids = training, evaluation
         most = max(count for grid in grids for count in _meant(grid, NUM_BYZANTINE))
@@ -29,8 +27,12 @@ def settled(base: S, vary: Vary, folder: Path) -> tuple[S, Vary]:
 
 
 def check_episodes(scenario: Varying) -> None:
-    for evaluation in (False, True):
-        split = Split(scenario, evaluation)
+    training, evaluation = Split(scenario, False), Split(scenario, True)
+    # What one scenario of a list holds out, no other may train on.
+    for seen, unseen in product(training.grids, evaluation.grids):
+        for key in unseen.scenario.vary.held_out:
+            _check_held_out(key, seen, unseen)
+    for split in (training, evaluation):
         for grid in split.grids:
             for values in _extremes(grid):
                 _check_playable(grid.at(values), scenario.network.num_byzantine, values)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cflenv.common.settings import Part
 from cflenv.vary.values import MAX_CHOICES, Choices, Range, Values, read_values
 
 HELD_OUT, SCENARIOS = "held_out", "scenarios"
@@ -39,6 +40,8 @@ class Vary:
 
     def changed(self, key: str, given: Any) -> "Vary":
         """With ``given`` at ``key``, which starts with ``vary``. An empty table removes."""
+        if key == "vary" and isinstance(given, Vary):
+            return given
         vary = self
         for path, value in _leaves(_words(key)[1:], given):
             try:
@@ -47,7 +50,22 @@ class Vary:
                 raise ValueError(f"{'.'.join(['vary', *path])}: {error}") from None
         return vary
 
-    def without(self, is_set: Callable[[str], bool]) -> "Vary":
+    def pinned(self, key: str, value: Any, old_part: object) -> "Vary":
+        """Without what would overrule the override of ``key``."""
+        if not self:
+            return self
+        section, _, name = key.partition(".")
+        if not name and not isinstance(value, Mapping):
+            return self._without(lambda varied: varied.partition(".")[0] == section)
+        given = {name: value} if name else value
+        gone = set(given)
+        if isinstance(old_part, Part) and (kind := old_part.kinds.get(str(given.get("kind")))):
+            # The settings that only other kinds have go, as they do outside the table.
+            known = {each for other in old_part.kinds.values() for each in other.model_fields}
+            gone |= known - set(kind.model_fields)
+        return self._without({f"{section}.{each}" for each in gone}.__contains__)
+
+    def _without(self, is_set: Callable[[str], bool]) -> "Vary":
         """With nothing left that would draw a key that ``is_set``."""
         training, held_out = (
             {key: left for key, values in entries.items() if (left := _rest(key, values, is_set))}
@@ -63,11 +81,11 @@ class Vary:
 
     def _with(self, path: list[str], given: Any) -> "Vary":
         if not path:
-            if not is_removal(given):
+            if not _is_removal(given):
                 raise ValueError(f"expected a table of keys with lists or ranges, got {given!r}")
             return Vary()
         if path == [SCENARIOS]:
-            return replace(self, scenarios=() if is_removal(given) else _listed_scenarios(given))
+            return replace(self, scenarios=() if _is_removal(given) else _listed_scenarios(given))
         if path[0] != HELD_OUT:
             return replace(self, training=_with_entry(self.training, path, given))
         if path[1:2] == [SCENARIOS]:
@@ -75,7 +93,7 @@ class Vary:
         return replace(self, held_out=_with_entry(self.held_out, path[1:], given))
 
 
-def is_removal(given: Any) -> bool:
+def _is_removal(given: Any) -> bool:
     return given is None or (isinstance(given, Mapping) and not given)
 
 
@@ -102,7 +120,7 @@ def _leaves(path: list[str], given: Any) -> Iterator[tuple[list[str], Any]]:
 
 
 def _with_entry(entries: Entries, path: list[str], given: Any) -> Entries:
-    if is_removal(given):
+    if _is_removal(given):
         return {key: each for key, each in entries.items() if _words(key)[: len(path)] != path}
     if not path:
         raise ValueError(f"expected a table of keys with lists or ranges, got {given!r}")
