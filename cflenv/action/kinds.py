@@ -1,6 +1,7 @@
 """The ways in which an agent can ask for links and set its controls."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Annotated, Any, get_args
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.nn.functional import pad
 
 from cflenv.action.controls import Control, Controls, Decision
 from cflenv.common.bounds import Positive
+from cflenv.common.names import unknown
 from cflenv.common.settings import Part
 from cflenv.network.clock import Clock
 from cflenv.network.links import Links
@@ -51,6 +53,33 @@ class Action(Part):
         """What a policy that gives link scores does here. Both tensors are ``[..., k]``."""
         return Decision(scores)
 
+    def encode(self, scores: Tensor, levels: Mapping[str, float]) -> Tensor:
+        """The inverse of :meth:`decode`, for the scores of :meth:`from_scores`.
+
+        Every agent sets each control to the nearest that it can to its one of ``levels``.
+        """
+        raise ValueError(f'action.kind = "{self.kind}" cannot turn link scores into its actions')
+
+    def usual_levels(self, bits_per_value: int) -> dict[str, float]:
+        """For each control that has one, the level at which it does as the scenario's settings.
+
+        ``power`` never has: the least power that meets the deadline differs from link to link.
+        """
+        usual = {"weights": 1.0, "noise": 0.0}
+        offered = self._offered_levels()
+        if len(fitting := offered[self._bits(offered) == bits_per_value]):
+            usual["bits"] = float(fitting[len(fitting) // 2])
+        return {name: usual[name] for name in self.controls if name in usual}
+
+    def check_levels(self, levels: Mapping[str, float]) -> None:
+        for name, level in levels.items():
+            if not self.controls:
+                raise ValueError(f"a level is given for {name!r}, but action.controls is empty")
+            if name not in self.controls:
+                raise ValueError(unknown("control", name, self.controls))
+            if not isinstance(level, int | float) or not 0 <= level <= 1:
+                raise ValueError(f"the level of {name} must be from 0 to 1, got {level!r}")
+
     def masks(self, mutual: Tensor) -> Tensor:
         """Whether each option of each entry of an action can have an effect, side by side."""
         raise ValueError(f'action.kind = "{self.kind}" has no masks; "binary" and "choice" do')
@@ -83,12 +112,25 @@ class Action(Part):
                 case "power":
                     value = 10 ** ((level[..., 0] - 1) * self.power_range_db / 10)
                 case "bits":
-                    value = self.min_bits * (FLOAT_BITS / self.min_bits) ** level[..., 0]
-                    value = value.round().long()
+                    value = self._bits(level[..., 0])
                 case "noise":
                     value = self.max_noise * level[..., 0]
             chosen[name] = value
         return Controls(**chosen)
+
+    def _bits(self, level: Tensor) -> Tensor:
+        return (self.min_bits * (FLOAT_BITS / self.min_bits) ** level).round().long()
+
+    def _offered_levels(self) -> Tensor:
+        """Of a continuous range, enough to reach every number of bits."""
+        return torch.linspace(0, 1, 1001)
+
+    def _control_entries(self, levels: Mapping[str, float], links: Tensor) -> Tensor:
+        """The ``levels`` as the entries that follow ``links``, each from 0 to 1."""
+        widths = zip(self.controls, self._widths(links.shape[-1]), strict=True)
+        entries = [levels[name] for name, width in widths for _ in range(width)]
+        row = torch.tensor(entries, dtype=torch.float32, device=links.device)
+        return row.expand(*links.shape[:-1], -1)
 
 
 def action_space(num_entries: int) -> spaces.Box:
@@ -106,6 +148,9 @@ class Scores(Action):
             return Decision(actions)
         levels = (actions[..., k:].clamp(-1, 1) + 1) / 2
         return Decision(actions[..., :k], self._controls(levels, k, k))
+
+    def encode(self, scores: Tensor, levels: Mapping[str, float]) -> Tensor:
+        return torch.cat([scores, 2 * self._control_entries(levels, scores) - 1], -1)
 
 
 class Requests(Action):
@@ -128,6 +173,10 @@ class Requests(Action):
     @abstractmethod
     def _asks(self, entries: Tensor, k: int) -> Tensor: ...
 
+    @abstractmethod
+    def _entries(self, asks: Tensor) -> Tensor:
+        """The inverse of :meth:`_asks`."""
+
     def space(self, k: int) -> spaces.Space[Any]:
         if not self.controls:
             return self._link_space(k)
@@ -138,6 +187,12 @@ class Requests(Action):
         links, levels = actions.reshape(*actions.shape[:2], -1).tensor_split([width], -1)
         controls = self._controls(levels / (self.num_levels - 1), width, k)
         return Decision(_signs(self._asks(links, k)), controls)
+
+    def encode(self, scores: Tensor, levels: Mapping[str, float]) -> Tensor:
+        links = self._entries(scores > 0)
+        options = (self._control_entries(levels, links) * (self.num_levels - 1)).round().long()
+        shape = self.space(scores.shape[-1]).shape or ()
+        return torch.cat([links, options], -1).reshape(*scores.shape[:-1], *shape)
 
     def masks(self, mutual: Tensor) -> Tensor:
         num_free = sum(self._control_options(mutual.shape[-1]))
@@ -150,6 +205,9 @@ class Requests(Action):
                 f'links.kind = "{links.kind}" needs the neighbors ranked, and action.kind = '
                 f'"{self.kind}" only says yes or no; use "threshold" links or "scores" actions'
             )
+
+    def _offered_levels(self) -> Tensor:
+        return torch.arange(self.num_levels) / (self.num_levels - 1)
 
     def _control_options(self, k: int) -> list[int]:
         return [self.num_levels] * sum(self._widths(len(self._link_options(k))))
@@ -172,6 +230,9 @@ class Binary(Requests):
 
     def _asks(self, entries: Tensor, k: int) -> Tensor:
         return entries > 0
+
+    def _entries(self, asks: Tensor) -> Tensor:
+        return asks.long()
 
 
 class Choice(Requests):
@@ -196,6 +257,9 @@ class Choice(Requests):
 
     def _asks(self, entries: Tensor, k: int) -> Tensor:
         return entries == torch.arange(1, 1 + k, device=entries.device)
+
+    def _entries(self, asks: Tensor) -> Tensor:
+        return pad(asks.long(), (1, 0)).argmax(-1, keepdim=True)
 
 
 def _signs(asks: Tensor) -> Tensor:
