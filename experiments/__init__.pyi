@@ -4,4 +4,6 @@ from .benchmarking.sweep import sweep as sweep
 from .evaluation.animation import animate as animate
 from .evaluation.episodes import evaluate as evaluate
 from .evaluation.episodes import evaluate_rounds as evaluate_rounds
+from .offline.recorder import record as record
+from .offline.storage import load_recording as load_recording
 from .training.ppo import train as train

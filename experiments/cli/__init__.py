@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cflenv.experiments.cli import benchmark, evaluate, listing, studies, terminal, train
+from cflenv.experiments.cli import benchmark, evaluate, listing, record, studies, terminal, train
 from cflenv.experiments.cli.repeats import OneValueCommand
 from cflenv.experiments.common import user_code
 
@@ -24,6 +24,7 @@ for command in (
     benchmark.benchmark,
     benchmark.sweep,
     evaluate.render,
+    record.record,
     studies.audit,
     studies.reproduce,
     studies.speed,
