@@ -122,7 +122,7 @@ def test_rows_hide_the_roles_and_results_leave_the_compromised_out():
     honest = info["honest"] > 0
     assert (honest.sum(1) == 8).all()
     assert honest.float().mean(0) == pytest.approx(2 / 3, abs=0.14)  # 4 standard errors
-    assert torch.equal(env.state()[:, :-1].view(200, 12, 6)[..., 3] == 0, honest)
+    assert torch.equal(env.state()[:, :-1].view(200, 12, -1)[..., 3] == 0, honest)
     for name in ("accuracy", "links", "reward_loss"):
         torch.testing.assert_close(info[name].mean(1), info[name][honest].view(200, 8).mean(1))
 
