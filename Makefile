@@ -22,7 +22,7 @@ test-oldest:
 	$(PYTHON) -m venv --clear .oldest
 	.oldest/bin/pip install --quiet uv
 	.oldest/bin/uv pip install --quiet --python .oldest --resolution lowest-direct --editable ".[tensorboard]"
-	.oldest/bin/pip install --quiet hypothesis markdown-it-py pytest sb3-contrib==2.9.0
+	.oldest/bin/pip install --quiet hypothesis markdown-it-py pytest
 	.oldest/bin/pytest
 
 install: .venv/installed

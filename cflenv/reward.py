@@ -24,6 +24,7 @@ class Costs:
     leakage: Tensor | None  # to the worst receiver; None where it is not scored
     power: Tensor  # in units of p_max, in the phase that took most
     energy: Tensor  # in units of p_max · Γ
+    unanswered: Tensor  # its requests that no link came of
 
 
 class Reward(Part):
@@ -37,7 +38,7 @@ class Reward(Part):
 
 
 class Yang(Reward):
-    """Yang's eq. 19, with every term bounded, and an optional energy term."""
+    """Yang's eq. 19, with every term bounded, and optional terms for energy and requests."""
 
     max_loss: Positive = MAX_LOSS
     """Bound on the loss term. A bound near ln 10 would make poisoning look like isolation."""
@@ -51,6 +52,8 @@ class Yang(Reward):
     """ξ, for power past p_max, in units of p_max and up to 1."""
     energy_weight: NonNegative = 0.0
     """For energy, in units of p_max · Γ and up to 2."""
+    request_weight: NonNegative = 0.0
+    """Per request that is not answered, for which a device waits in vain."""
 
     def __call__(self, costs: Costs) -> dict[str, Tensor]:
         terms = {
@@ -59,6 +62,8 @@ class Yang(Reward):
             "power": -self.power_weight * (costs.power - 1).clamp(0, 1),
             "energy": -self.energy_weight * costs.energy.clamp(max=2),
         }
+        if self.request_weight:
+            terms["requests"] = -self.request_weight * costs.unanswered
         if costs.leakage is not None:
             terms["privacy"] = -self.privacy_weight * (costs.leakage - self.max_leakage).clamp(
                 min=0

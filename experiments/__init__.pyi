@@ -1,3 +1,4 @@
+from .benchmarking.plan import CHALLENGE as CHALLENGE
 from .benchmarking.plan import SUITE as SUITE
 from .benchmarking.run import benchmark as benchmark
 from .benchmarking.sweep import sweep as sweep

@@ -3,5 +3,8 @@ from .binding import bind as bind
 from .budget import cost_factors as cost_factors
 from .checkpoints import load_policy as load_policy
 from .checkpoints import save_policy as save_policy
+from .edge.policy import EDGE_PPO_SETTINGS as EDGE_PPO_SETTINGS
+from .edge.policy import EdgePolicy as EdgePolicy
+from .edge.recurrent import RecurrentEdgePolicy as RecurrentEdgePolicy
 from .gnn import PPO_SETTINGS as PPO_SETTINGS
 from .gnn import GNNPolicy as GNNPolicy

@@ -7,11 +7,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cflenv.envs.batched import BatchedEnv
-from cflenv.network.population import Network
 from cflenv.network.quantization import payload_bits
 from cflenv.network.radio import Radio
 from cflenv.observation import unscaled_power
-from cflenv.scenario import ScenarioLike, load_scenario
+from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 from cflenv.simulation import Simulation, State
 from cflenv.simulation.bandwidth import sized_radio
 from cflenv.simulation.devices import Devices
@@ -25,32 +24,33 @@ def cost_factors(scenario: ScenarioLike) -> list[float]:
     scenario = load_scenario(scenario).cases()[0]
     devices = Devices(scenario, torch.device("cpu"))
     bits = payload_bits(devices.num_values, scenario.radio.bits_per_value)
-    return _factors(scenario.network, sized_radio(scenario, devices.num_weights), bits).tolist()
+    return _factors(scenario, sized_radio(scenario, devices.num_weights), bits).tolist()
 
 
 def cost_factors_in(simulation: Simulation) -> list[float]:
     """:func:`cost_factors` without loading the data again."""
     radio = simulation.physical_layer.radio
-    return _factors(simulation.scenario.network, radio, simulation.payload_bits).tolist()
+    return _factors(simulation.scenario, radio, simulation.payload_bits).tolist()
 
 
 def cost_factors_by_row(env: BatchedEnv) -> Tensor:
     """Those of each agent's own radio in the present episodes, ``[rows, k]``."""
 
     def read(simulation: Simulation, state: State) -> Tensor:
-        radio, network = simulation.physical_layer_in(state).radio, simulation.scenario.network
-        factors = _factors(network, radio, simulation.payload_bits, simulation.torch_device)
+        radio, scenario = simulation.physical_layer_in(state).radio, simulation.scenario
+        factors = _factors(scenario, radio, simulation.payload_bits, simulation.torch_device)
         return factors.expand(len(state.device_id), env.num_agents, -1)
 
     return env.inspect(read).flatten(0, 1).cpu()
 
 
 def _factors(
-    network: Network, radio: Radio, bits: int, torch_device: torch.device | None = None
+    scenario: Scenario, radio: Radio, bits: int, torch_device: torch.device | None = None
 ) -> Tensor:
+    network = scenario.network
     num_links = torch.arange(1.0, network.num_neighbors + 1, device=torch_device).double()
     needed_w = radio.least_power_w(bits, num_links, torch.ones(()))
-    return needed_w / needed_w[..., network.num_top_half - 1, None]
+    return needed_w / needed_w[..., scenario.action.usual_num_links(network) - 1, None]
 
 
 def affordable(merit: Tensor, wanted: Tensor, power: Tensor, factors: Tensor | list[Any]) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from cflenv.common.names import unknown
 from cflenv.common.torch_settings import standard_settings
+from cflenv.observation import EDGE
 from cflenv.policies.distributions import NeighborScores, Requests
 from cflenv.policies.graph_network import BODIES, Features, Graphs, Layer
 
@@ -40,7 +41,7 @@ _WRONG_ALGORITHM = (
 )
 _SCORES_ONLY = (
     'GNNPolicy gives link scores: train it with action.kind = "scores" and no '
-    "action.controls, and it then plays under any action"
+    "action.controls, and it then plays under any action. EdgePolicy trains on the other kinds"
 )
 
 
@@ -54,7 +55,7 @@ class GNNPolicy(MultiInputActorCriticPolicy):
         layer: ``"rank"``, the deeper ``"attention"``, Yang's ``"gcn"``, and for ablations
             ``"plain_gcn"`` or ``"mlp"``.
         width: Size of the node embeddings.
-        observations: The keys that it reads. By default all.
+        observations: The keys that it reads. By default all but sketches and relayed records.
         cost_factors: Given ``cflenv.policies.cost_factors(scenario)``, it says yes or no to each
             link, and never asks for more than its power allows. For ``threshold`` links.
     """
@@ -89,7 +90,7 @@ class GNNPolicy(MultiInputActorCriticPolicy):
             raise ValueError('to stay within its budget, a policy needs observation.kind = "full"')
         # The parent's constructor calls _build.
         self.layer, self.width, self.cost_factors = layer, width, cost_factors
-        self.observations = list(observations or observation_space)
+        self.observations = list(observations or node_keys(observation_space))
         super().__init__(
             observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs
         )
@@ -175,6 +176,12 @@ class GNNPolicy(MultiInputActorCriticPolicy):
 
     def _values(self, graphs: Graphs) -> Tensor:
         return _VALUE_SCALE * (self.value_net(self.critic(graphs)[:, 0]) - 1)
+
+
+def node_keys(space: spaces.Dict) -> list[str]:
+    """The observations that a :class:`GNNPolicy` can read."""
+    unread = "node_", EDGE, "state"
+    return [key for key in space if not key.startswith(unread) and key != "sketch"]
 
 
 def _check_graph_space(space: spaces.Space[Any]) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cflenv.action import Decision, as_scores
-from cflenv.common.names import unknown
+from cflenv.common.names import is_ours, unknown
 from cflenv.common.torch_settings import standard_settings
 from cflenv.envs.batched import BatchedEnv
 from cflenv.policies.baselines import Act, Baseline
@@ -65,7 +66,7 @@ def as_player(policy: PolicyLike, scenario: Scenario | None = None) -> Player:
         )
     if isinstance(policy, str | os.PathLike):
         path = _existing(Path(policy))
-        player = _from_checkpoint(str(path), lambda met: path, lambda met: {})
+        player = _from_checkpoint(str(path), lambda met: path, partial(_without_history, path))
         return replace(player, origin=partial(_trained_on, path))
     if hasattr(policy, "predict"):
         return _from_model(policy)
@@ -110,10 +111,6 @@ def own_scenario(policies: Mapping[str, PolicyLike]) -> Scenario:
     return scenario
 
 
-def is_ours(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] == "cflenv"
-
-
 def _from_baseline(
     kind: type[Baseline],
     baseline_for: Callable[[Scenario], Baseline],
@@ -142,6 +139,18 @@ def _what_pretrained_observes(chosen_for: Scenario | None, met: Scenario) -> dic
     return {} if origin and origin.observation.kind == "yang" else with_full_observations(met)
 
 
+def _without_history(checkpoint: Path, met: Scenario) -> dict[str, Any]:
+    with suppress(ScenarioError):
+        return _observing_as(_trained_on(checkpoint), met)
+    return {}
+
+
+def _observing_as(origin: Scenario | None, met: Scenario) -> dict[str, Any]:
+    """``full`` has all of ``bare``'s keys, but keeps what ``bare`` forgets in them."""
+    needs_bare = origin and (origin.observation.kind, met.observation.kind) == ("bare", "full")
+    return {"observation.kind": "bare"} if needs_bare else {}
+
+
 def _shipped_tuning(kind: str, scenario: Scenario) -> str:
     origin = tuned_for(kind, scenario)
     return f"tuned for {described(origin, scenario)}" if origin else "default settings"
@@ -162,11 +171,15 @@ def _from_checkpoint(
 ) -> Player:
     # PyG takes seconds to import, which baselines should not wait for.
     from cflenv.policies.checkpoints import load_policy
+    from cflenv.policies.edge import EdgeActorCritic
     from cflenv.policies.predictors import Predictor
 
     @standard_settings()
     def begin(env: BatchedEnv) -> Act:
-        return Predictor(load_policy(folder_for(env.scenario), env.scenario))(env)
+        policy = load_policy(folder := folder_for(env.scenario), env.scenario)
+        # What a level of a control means is in the scenario that the policy was trained on.
+        has_controls = isinstance(policy, EdgeActorCritic) and policy.num_levels
+        return Predictor(policy, origin=_trained_on(folder) if has_controls else None)(env)
 
     def made_for(scenario: Scenario) -> str:
         try:
@@ -200,6 +213,7 @@ def _training(origin: Scenario | None, played: Scenario) -> str:
 
 
 def _from_model(model: Any) -> Player:
+    from cflenv.policies.edge import EDGE_POLICIES
     from cflenv.policies.gnn import GNNPolicy
     from cflenv.policies.predictors import Predictor
 
@@ -207,9 +221,10 @@ def _from_model(model: Any) -> Player:
     return Player(
         type(model).__name__,
         predictor,
+        overrides=partial(_observing_as, predictor.origin),
         made_for=lambda scenario: _training(predictor.origin, scenario),
         origin=lambda: predictor.origin,
-        is_built_in=type(predictor.model) is GNNPolicy,
+        is_built_in=type(predictor.model) in (GNNPolicy, *EDGE_POLICIES.values()),
     )
 
 

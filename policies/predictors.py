@@ -16,9 +16,11 @@ from cflenv.action import action_space, num_options
 from cflenv.common.torch_settings import standard_settings
 from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import Arrays, team_spaces
+from cflenv.envs.sb3 import STATE
 from cflenv.policies.baselines import Act
 from cflenv.policies.budget import cost_factors_by_row, cost_factors_in
 from cflenv.policies.differences import differences
+from cflenv.policies.edge import EdgeActorCritic
 from cflenv.policies.gnn import GNNPolicy
 from cflenv.policies.sb3_wrappers import Stage, observation_stages
 from cflenv.scenario import Scenario
@@ -51,6 +53,9 @@ class Predictor:
         return replace(self, model=deepcopy(self.model, memo))
 
     def __call__(self, env: BatchedEnv) -> Act:
+        self._check_observations(env)
+        if isinstance(self.model, EdgeActorCritic) and not self.stages:
+            self = replace(self, model=self.model.resized(env.observation_space))
         team, entries = self._layout(env)
         model, memory = self._fitted_to(env), None
         takes_masks = "action_masks" in inspect.signature(model.predict).parameters
@@ -66,6 +71,10 @@ class Predictor:
             given = {
                 key: each.reshape(-1, *team, *each.shape[1:]) for key, each in observations.items()
             }
+            if STATE in _keys(model):
+                # It is for a central critic. No device has it, so neither has the actor.
+                size = model.observation_space[STATE].shape[-1]
+                given[STATE] = np.zeros((len(given["mutual"]), size), np.float32)
             for transform in transforms:
                 given = transform(given)
             if isinstance(given, dict):
@@ -108,14 +117,15 @@ class Predictor:
             )
         return team, (k,)
 
-    def _fitted_to(self, env: BatchedEnv) -> Any:
-        model, space, offered = self.model, self.model.observation_space, env.observation_space
-        keys = list(space) if isinstance(space, spaces.Dict) else []
-        if missing := sorted(set(keys) - set(offered)):
+    def _check_observations(self, env: BatchedEnv) -> None:
+        if missing := sorted(set(_keys(self.model)) - {*env.observation_space, STATE}):
             raise ValueError(
                 f"the policy needs the observations {', '.join(missing)}, "
-                f"which observation.kind = {env.scenario.observation.kind!r} does not have"
+                f"which observation = {env.scenario.observation.table()} does not have"
             )
+
+    def _fitted_to(self, env: BatchedEnv) -> Any:
+        model, keys, offered = self.model, _keys(self.model), env.observation_space
         k = env.scenario.network.num_neighbors
         is_other_k = model.action_space.shape != (k,)
         is_elsewhere = self.origin and differences(self.origin, env.scenario)
@@ -123,11 +133,19 @@ class Predictor:
             # The copy shares the weights.
             model = copy(model)
             if is_other_k:
-                model.observation_space = spaces.Dict([(key, offered[key]) for key in keys])
+                model.observation_space = spaces.Dict(
+                    [(key, offered[key]) for key in keys if key != STATE]
+                )
                 model.action_space = action_space(k)
             if model.cost_factors:
                 model.cost_factors = cost_factors_in(env.simulation)
         return model
+
+
+def _keys(model: Any) -> list[str]:
+    if isinstance(model, EdgeActorCritic):
+        return model.observations
+    return list(model.observation_space) if isinstance(model.observation_space, spaces.Dict) else []
 
 
 def _masks(env: BatchedEnv, observations: Arrays, team: Shape) -> np.ndarray:

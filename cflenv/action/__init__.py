@@ -2,12 +2,13 @@
 
 from cflenv.action.checks import as_actions, as_scores, num_options
 from cflenv.action.controls import Controls, Decision
-from cflenv.action.kinds import Action, action_space
+from cflenv.action.kinds import Action, Levels, action_space
 
 __all__ = [
     "Action",
     "Controls",
     "Decision",
+    "Levels",
     "action_space",
     "as_actions",
     "as_scores",

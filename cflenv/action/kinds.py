@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -19,6 +19,9 @@ from cflenv.network.clock import Clock
 from cflenv.network.links import Links
 from cflenv.network.population import Network
 from cflenv.network.quantization import FLOAT_BITS, Bits
+
+Levels = Mapping[str, Tensor | float]
+"""Of each control, from 0 to 1: one for all agents, or one for each."""
 
 
 class Action(Part):
@@ -33,7 +36,9 @@ class Action(Part):
     power_range_db: Annotated[float, Field(gt=0, le=100)] = 30.0
     """How far below p_max the lowest ``power`` is."""
     min_bits: Bits = 2
-    """The fewest ``bits`` per value. The most are 32."""
+    """The fewest ``bits`` per value."""
+    max_bits: Bits = FLOAT_BITS
+    """The most."""
     max_noise: Positive = 0.02
     """The largest deviation of the ``noise`` on each value of a message."""
 
@@ -41,6 +46,12 @@ class Action(Part):
     @classmethod
     def _in_order(cls, controls: tuple[Control, ...]) -> tuple[Control, ...]:
         return tuple(name for name in get_args(Control) if name in controls)
+
+    @model_validator(mode="after")
+    def _bits_in_order(self) -> Self:
+        if self.min_bits > self.max_bits:
+            raise ValueError(f"min_bits ({self.min_bits}) exceeds max_bits ({self.max_bits})")
+        return self
 
     @abstractmethod
     def space(self, k: int) -> spaces.Space[Any]: ...
@@ -53,10 +64,10 @@ class Action(Part):
         """What a policy that gives link scores does here. Both tensors are ``[..., k]``."""
         return Decision(scores)
 
-    def encode(self, scores: Tensor, levels: Mapping[str, float]) -> Tensor:
+    def encode(self, scores: Tensor, levels: Levels) -> Tensor:
         """The inverse of :meth:`decode`, for the scores of :meth:`from_scores`.
 
-        Every agent sets each control to the nearest that it can to its one of ``levels``.
+        Each agent sets each control to the nearest that it can to its one of ``levels``.
         """
         raise ValueError(f'action.kind = "{self.kind}" cannot turn link scores into its actions')
 
@@ -66,10 +77,21 @@ class Action(Part):
         ``power`` never has: the least power that meets the deadline differs from link to link.
         """
         usual = {"weights": 1.0, "noise": 0.0}
-        offered = self._offered_levels()
-        if len(fitting := offered[self._bits(offered) == bits_per_value]):
+        offered = self.offered_levels()
+        if len(fitting := offered[self.bits(offered) == bits_per_value]):
             usual["bits"] = float(fitting[len(fitting) // 2])
         return {name: usual[name] for name in self.controls if name in usual}
+
+    def offered_levels(self) -> Tensor:
+        """Of a continuous range, enough to reach every number of bits."""
+        return torch.linspace(0, 1, 1001)
+
+    def power_share(self, level: Tensor) -> Tensor:
+        """Of p_max."""
+        return 10 ** ((level - 1) * self.power_range_db / 10)
+
+    def bits(self, level: Tensor) -> Tensor:
+        return (self.min_bits * (self.max_bits / self.min_bits) ** level).round().long()
 
     def check_levels(self, levels: Mapping[str, float]) -> None:
         for name, level in levels.items():
@@ -110,27 +132,20 @@ class Action(Part):
                 case "weights":
                     value = level.expand(-1, -1, k)
                 case "power":
-                    value = 10 ** ((level[..., 0] - 1) * self.power_range_db / 10)
+                    value = self.power_share(level[..., 0])
                 case "bits":
-                    value = self._bits(level[..., 0])
+                    value = self.bits(level[..., 0])
                 case "noise":
                     value = self.max_noise * level[..., 0]
             chosen[name] = value
         return Controls(**chosen)
 
-    def _bits(self, level: Tensor) -> Tensor:
-        return (self.min_bits * (FLOAT_BITS / self.min_bits) ** level).round().long()
-
-    def _offered_levels(self) -> Tensor:
-        """Of a continuous range, enough to reach every number of bits."""
-        return torch.linspace(0, 1, 1001)
-
-    def _control_entries(self, levels: Mapping[str, float], links: Tensor) -> Tensor:
+    def _control_entries(self, levels: Levels, links: Tensor) -> Tensor:
         """The ``levels`` as the entries that follow ``links``, each from 0 to 1."""
         widths = zip(self.controls, self._widths(links.shape[-1]), strict=True)
-        entries = [levels[name] for name, width in widths for _ in range(width)]
-        row = torch.tensor(entries, dtype=torch.float32, device=links.device)
-        return row.expand(*links.shape[:-1], -1)
+        blank = torch.zeros_like(links[..., 0], dtype=torch.float32)
+        entries = [blank + levels[name] for name, width in widths for _ in range(width)]
+        return torch.stack([blank, *entries], -1)[..., 1:]
 
 
 def action_space(num_entries: int) -> spaces.Box:
@@ -149,7 +164,7 @@ class Scores(Action):
         levels = (actions[..., k:].clamp(-1, 1) + 1) / 2
         return Decision(actions[..., :k], self._controls(levels, k, k))
 
-    def encode(self, scores: Tensor, levels: Mapping[str, float]) -> Tensor:
+    def encode(self, scores: Tensor, levels: Levels) -> Tensor:
         return torch.cat([scores, 2 * self._control_entries(levels, scores) - 1], -1)
 
 
@@ -188,7 +203,7 @@ class Requests(Action):
         controls = self._controls(levels / (self.num_levels - 1), width, k)
         return Decision(_signs(self._asks(links, k)), controls)
 
-    def encode(self, scores: Tensor, levels: Mapping[str, float]) -> Tensor:
+    def encode(self, scores: Tensor, levels: Levels) -> Tensor:
         links = self._entries(scores > 0)
         options = (self._control_entries(levels, links) * (self.num_levels - 1)).round().long()
         shape = self.space(scores.shape[-1]).shape or ()
@@ -206,7 +221,7 @@ class Requests(Action):
                 f'"{self.kind}" only says yes or no; use "threshold" links or "scores" actions'
             )
 
-    def _offered_levels(self) -> Tensor:
+    def offered_levels(self) -> Tensor:
         return torch.arange(self.num_levels) / (self.num_levels - 1)
 
     def _control_options(self, k: int) -> list[int]:

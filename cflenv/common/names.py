@@ -14,3 +14,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     close = get_close_matches(str(name).lower(), choices, n=1)
     hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
     return f"unknown {what} {name!r}; {hint}"
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "cflenv"

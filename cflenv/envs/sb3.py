@@ -5,13 +5,18 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from cflenv.action import as_actions
-from cflenv.envs.batched import Seeds
+from cflenv.envs.batched import Observations, Seeds
 from cflenv.envs.conversion import Arrays, device_infos, one_row, to_rows
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
+from cflenv.observation import MAX_OFFSET, box
 from cflenv.scenario import ScenarioLike
+from cflenv.simulation.ground_truth import STATE_COLUMNS
+
+STATE = "state"
 
 
 class CFLVecEnv(VecEnv):
@@ -19,6 +24,9 @@ class CFLVecEnv(VecEnv):
 
     Row ``n · agents + i`` is agent ``i`` of network ``n``. ``seed(s)`` gives network ``n`` the
     seed ``s + n``. All episodes end together, and the next ones start in the same step.
+
+    With ``with_state``, each row also has ``"state"``, for a central critic: its own columns of
+    :meth:`state`, and then the whole of its network's.
     """
 
     def __init__(
@@ -28,18 +36,23 @@ class CFLVecEnv(VecEnv):
         *,
         render_mode: str | None = None,
         torch_device: str | torch.device = "cpu",
+        with_state: bool = False,
     ) -> None:
         self.batched = VisibleEnv(scenario, num_networks, render_mode, torch_device)
         self.render_mode = render_mode
         num_rows = num_networks * self.batched.num_agents
-        super().__init__(num_rows, self.batched.observation_space, self.batched.action_space)
+        space, self.with_state = self.batched.observation_space, with_state
+        if with_state:
+            size = len(STATE_COLUMNS) + self.batched.state_space.shape[0]
+            space = spaces.Dict([*space.items(), (STATE, box(-MAX_OFFSET, MAX_OFFSET, size))])
+        super().__init__(num_rows, space, self.batched.action_space)
         self.metadata = dict(RENDER_METADATA)
 
     def reset(self) -> Arrays:
         observations = self.batched.reset(self._network_seeds(self._seeds[0]))
         self._reset_seeds()
         self._reset_options()
-        return to_rows(observations)
+        return self._rows(observations)
 
     def step_async(self, actions: np.ndarray) -> None:
         checked = as_actions(actions, self.batched.action_space, self.num_envs)
@@ -47,19 +60,23 @@ class CFLVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         step = self.batched.step(self._actions)
-        observations, infos = to_rows(step.observations), device_infos(step.info)
+        observations, infos = self._rows(step.observations), device_infos(step.info)
         done = bool(self.batched.finished.all())
         if done:
             for row, info in enumerate(infos):
                 info["terminal_observation"] = one_row(observations, row)
                 info["TimeLimit.truncated"] = True
-            observations = to_rows(self.batched.reset())
+            observations = self._rows(self.batched.reset())
         rewards = step.rewards.flatten().numpy(force=True)
         return observations, rewards, np.full(self.num_envs, done), infos
 
     def action_masks(self) -> np.ndarray:
         """``[rows, options]``, as sb3-contrib's ``MaskablePPO`` takes them."""
         return self.batched.action_masks().flatten(0, 1).numpy(force=True)
+
+    def state(self) -> np.ndarray:
+        """Ground truth for a central critic, a row per network."""
+        return self.batched.state().numpy(force=True)
 
     def get_images(self) -> list[np.ndarray | None]:
         """One per network rather than per row, since a network's rows share their picture."""
@@ -93,6 +110,14 @@ class CFLVecEnv(VecEnv):
         indices: VecEnvIndices = None,
     ) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
+
+    def _rows(self, observations: Observations) -> Arrays:
+        if not self.with_state:
+            return to_rows(observations)
+        whole, num_agents = self.batched.state(), self.batched.num_agents
+        own = whole[:, : num_agents * len(STATE_COLUMNS)].unflatten(1, (num_agents, -1))
+        state = torch.cat([own, whole[:, None].expand(-1, num_agents, -1)], -1)
+        return to_rows(observations | {STATE: state})
 
     def _network_seeds(self, seed: int | None) -> Seeds:
         return seed

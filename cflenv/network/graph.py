@@ -43,6 +43,11 @@ class Peers:
         """The links that both ends want."""
         return self.mutual & wants & self.opposite(wants)
 
+    def sorted_by(self, key: Tensor) -> "Peers":
+        """The same peers, with each device's slots in rising order of ``key``."""
+        order = key.argsort(dim=-1, stable=True)
+        return Peers.of(self.device.gather(-1, order), self.exists.gather(-1, order))
+
 
 def own_rows(link_tensor: Tensor) -> Tensor:
     """Each device's row, ``[devices, 1]``, to broadcast against a link tensor."""

@@ -39,6 +39,7 @@ class Phase:
     peers: Peers
     sends: Tensor  # [networks, devices, slots], true only in mutual slots
     after_rule: AfterRule | None = None
+    asks: Tensor | None = None  # like ``sends``, where links are chosen
 
 
 class Links(Part):
@@ -76,7 +77,7 @@ class ChosenLinks(Links):
     def __call__(self, context: LinkContext) -> list[Phase]:
         num_others = len(context.byzantine) - context.scores.shape[1]
         asks = pad(self.asks(context), (0, 0, 0, num_others), value=True)
-        return [Phase(context.neighbors, context.neighbors.both(asks))]
+        return [Phase(context.neighbors, context.neighbors.both(asks), asks=asks)]
 
 
 class Threshold(ChosenLinks):

@@ -26,6 +26,8 @@ class Network(Settings):
     """Honest devices that try to reconstruct data. Unset: a quarter of them, rounded up."""
     num_neighbors: Annotated[int, Field(ge=1, le=32)] = 6
     """k: how many of its nearest devices each one can ask for a link."""
+    shuffle_neighbors: bool = False
+    """Whether they fill its slots in a new random order each round, instead of nearest first."""
     radius_m: Annotated[float, Field(ge=0, le=1e7)] = 1000.0
     """Radius of the disc that devices move in."""
     round_s: Positive = 1.0

@@ -66,5 +66,9 @@ class Radio(Settings):
         """Yang's eq. 25, the power whose delay is Γ, ``σ²/h · (2^(A·links/(W·Γ)) − 1)``, times the
         margin."""
         floor_w = self.noise_w * 10 ** (self.margin_db / 10)
+        return self.least_sinr(payload_bits, num_links) * floor_w / gain
+
+    def least_sinr(self, payload_bits: Tensor | int, num_links: Tensor) -> Tensor:
+        """At which the delay is Γ."""
         bits_per_hz = num_links * (payload_bits / (self._bandwidth_hz * self.max_delay_s))
-        return (bits_per_hz.clamp(max=_MAX_BITS_PER_HZ) * math.log(2)).expm1() * floor_w / gain
+        return (bits_per_hz.clamp(max=_MAX_BITS_PER_HZ) * math.log(2)).expm1()

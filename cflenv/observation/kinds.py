@@ -21,10 +21,10 @@ from cflenv.observation.scales import (
     scaled_gain,
     scaled_loss,
     scaled_power,
+    scaled_recency,
 )
 from cflenv.observation.surroundings import Surroundings
 
-AGE_HALF_ROUNDS = 10
 FAMILIAR_MESSAGES = 5
 
 Bounds = dict[str, tuple[float, float]]
@@ -40,8 +40,8 @@ _FULL_ORDER = (
 class Observation(Part):
     """The two-hop nearest-neighbor graph around a device, padded to ``1 + k + k²`` nodes.
 
-    Node 0 is the device, nodes 1 to k its neighbors, nearest first, and their other neighbors
-    follow, each once. Padding is 0, except in ids.
+    Node 0 is the device, nodes 1 to k its slots, and their other neighbors follow, each once.
+    Padding is 0, except in ids.
     """
 
     position_scale_m: Positive = 1000.0
@@ -188,7 +188,7 @@ class Full(Bare):
     def _record(self, notes: dict[str, Tensor], missed_rounds: Tensor) -> dict[str, Tensor]:
         return {
             **{name: notes[name] for name in ("distance", "verdict", "acceptance")},
-            "recency": AGE_HALF_ROUNDS / (missed_rounds + AGE_HALF_ROUNDS),
+            "recency": scaled_recency(missed_rounds),
             "familiarity": notes["num_messages"] / (notes["num_messages"] + FAMILIAR_MESSAGES),
             "age": notes["age"] / (notes["age"] + 1),
         }

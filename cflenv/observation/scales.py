@@ -8,6 +8,7 @@ from cflenv.common.losses import MAX_LOSS, capped
 
 MAX_OFFSET = 4.0
 MAX_ID = 10_000
+AGE_HALF_ROUNDS = 10
 # The observed `power` and `interference` span this many orders of magnitude on each side of 1.
 POWER_DECADES = 4
 
@@ -23,6 +24,15 @@ def scaled_power(budget_share: Tensor) -> Tensor:
 def unscaled_power(power: Tensor) -> Tensor:
     """The share of p_max that an observed ``power`` stands for."""
     return 10 ** (POWER_DECADES * power)
+
+
+def scaled_recency(missed_rounds: Tensor) -> Tensor:
+    return AGE_HALF_ROUNDS / (missed_rounds + AGE_HALF_ROUNDS)
+
+
+def missed_rounds(recency: Tensor) -> Tensor:
+    """Since the last message, by the observed ``recency``; ∞ for a stranger."""
+    return (AGE_HALF_ROUNDS / recency - AGE_HALF_ROUNDS).round()
 
 
 def scaled_gain(gain: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cflenv.common.types import Exchange, Inbox
 from cflenv.network.clock import Delivery, lateness
+from cflenv.network.links import Phase
 from cflenv.network.participation import Availability, Participation
 from cflenv.network.power import Transfer
 from cflenv.reward import Costs
@@ -19,6 +20,7 @@ from cflenv.scenario import Scenario
 class PhaseLog:
     """What was sent in one phase, what arrived, and what was made of it."""
 
+    phase: Phase
     transfer: Transfer
     delivery: Delivery
     exchange: Exchange
@@ -54,6 +56,7 @@ class Metrics:
             leakage=info.get("leakage"),
             power=power_w / max_power_w,
             energy=info["energy_j"] / (max_power_w * radio.max_delay_s),
+            unanswered=_unanswered(logs[0].phase)[:, agents],
         )
         terms = {f"reward_{name}": term for name, term in self.scenario.reward(costs).items()}
         reward = torch.stack(list(terms.values())).sum(0)
@@ -107,6 +110,11 @@ class Metrics:
             "leakage": worst(slice(None)),
             "leakage_curious": worst(slice(network.curious_rows)),
         }
+
+
+def _unanswered(phase: Phase) -> Tensor:
+    asks = phase.sends if phase.asks is None else phase.asks
+    return _count(asks & phase.peers.exists & ~phase.sends)
 
 
 def _count(slots: Tensor) -> Tensor:

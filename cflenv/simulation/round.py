@@ -143,7 +143,7 @@ class Simulation:
                 state, phase, delivery.inbox, models, neighbor_table, controls
             )
             models = exchange.outcome.model
-            logs.append(PhaseLog(transfer, delivery, exchange))
+            logs.append(PhaseLog(phase, transfer, delivery, exchange))
 
         # Leakage is scored, and the reward is taken.
         update = altered(state.update, logs[0].exchange.own)
@@ -240,6 +240,8 @@ class Simulation:
         """Devices find their neighbors, train and report. The agents act on what results."""
         active, k = participation.active, self.scenario.network.num_neighbors
         neighbors = nearest_neighbors(motion.position_m, active, device_id, k)
+        if self.scenario.network.shuffle_neighbors:
+            neighbors = neighbors.sorted_by(random.uniform("slots", *neighbors.device.shape[1:]))
         update = self._train(models, device_data, active, random)
         announcement = self.adversary.announce(
             update, poisoned_models, device_data, active, random, drawn.get(NUM_BYZANTINE)

@@ -25,6 +25,7 @@ from cflenv.policies.shipped import tuned_baseline, tuned_for
 from cflenv.scenario import Scenario, ScenarioLike
 
 SUITE = ("paper", "small", "liars", "stealth", "private", "vehicular", "meta", "city")
+CHALLENGE = ("matching", "crowded", "wild")
 MAX_TESTS = 10_000
 _TUNED_HERE = "tuned for this scenario, by this benchmark"
 
@@ -79,10 +80,11 @@ def plan(
     }
     settings = [
         (name, variant)
-        for name, scenario in _named("scenario", scenarios, _scenario_name).items()
+        for name, scenario in _named("scenario", _spelled_out(scenarios), _scenario_name).items()
         for variant in variants(scenario, overrides, grid)
     ]
-    entries = [Entry.of(name, each) for name, each in _lineup(policies, baselines).items()]
+    lineup, added = _lineup(policies, baselines)
+    entries = [Entry.of(name, each) for name, each in lineup.items()]
     software = FORMAT_VERSION, versions(), code_fingerprint()
     cells = []
     for scenario_name, variant in settings:
@@ -91,6 +93,7 @@ def plan(
         playing = [
             (entry.label, run)
             for entry in entries
+            if entry.label not in added or Baseline.kinds[entry.label].suits(variant.scenario)
             for run in entry.playing(scenario_name, variant.scenario)
         ]
         for policy_name, run in playing:
@@ -150,7 +153,8 @@ def _play(
     }
 
 
-def _lineup(policies: Policies, baselines: bool) -> dict[str, PolicyLike]:
+def _lineup(policies: Policies, baselines: bool) -> tuple[dict[str, PolicyLike], set[str]]:
+    """The policies, and which of them are baselines that nobody named."""
     named = _named("policy", policies, _policy_name, may_be_empty=True)
     chosen = {name: each for name, each in named.items() if not _is_one_of(each, ["baselines"])}
     has_baseline = any(
@@ -162,7 +166,14 @@ def _lineup(policies: Policies, baselines: bool) -> dict[str, PolicyLike]:
                 raise ValueError(f"{kind!r} is a baseline's name; give that policy another")
     if not chosen:
         raise ValueError("give at least one policy")
-    return chosen
+    return chosen, chosen.keys() - named.keys()
+
+
+def _spelled_out(scenarios: Scenarios) -> Scenarios:
+    if isinstance(scenarios, Mapping):
+        return scenarios
+    listed = scenarios if isinstance(scenarios, list | tuple) else [scenarios]
+    return [name for each in listed for name in (CHALLENGE if each == "challenge" else [each])]
 
 
 def _is_one_of(policy: PolicyLike, names: Iterable[str]) -> bool:

@@ -10,11 +10,12 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any, Self
 
+from cflenv.common.names import is_ours
 from cflenv.common.settings import Part
 from cflenv.experiments.benchmarking.fingerprints import fingerprint, path_fingerprint
 from cflenv.experiments.common import user_code
 from cflenv.policies.baselines import Baseline
-from cflenv.policies.players import PRETRAINED, PolicyLike, as_player, is_ours
+from cflenv.policies.players import PRETRAINED, PolicyLike, as_player
 from cflenv.policies.shipped import pretrained_folder
 from cflenv.scenario import Scenario
 

@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 from cflenv.common.files import write_atomically
+from cflenv.common.names import is_ours
 from cflenv.experiments.benchmarking.fingerprints import file_stem, fingerprint
 from cflenv.experiments.benchmarking.portable import (
     Files,
@@ -29,7 +30,7 @@ from cflenv.experiments.common.output import claim, save_table, set_aside, taken
 from cflenv.experiments.common.publishing import publishing
 from cflenv.experiments.common.seeds import distinct_seeds
 from cflenv.policies.baselines import Baseline
-from cflenv.policies.players import PRETRAINED, is_ours
+from cflenv.policies.players import PRETRAINED
 from cflenv.scenario import ScenarioLike
 
 _RECIPE, _FINISHED = ".recipe", ".finished"

@@ -47,7 +47,10 @@ def benchmark(
     policies: Annotated[list[str] | None, Option("--policy", help=_POLICY_HELP)] = None,
     scenarios: Annotated[
         list[str] | None,
-        Option("--scenario", help="A preset or a TOML file. Repeatable. Unset: the whole suite."),
+        Option(
+            "--scenario",
+            help="A preset, a file or `challenge`. Repeatable. Unset: the suite.",
+        ),
     ] = None,
     sets: Sets = None,
     grids: Grids = None,
@@ -111,7 +114,7 @@ def sweep(
     ] = 3,
     steps: Steps = 1_000_000,
     networks: Networks = 16,
-    layer: Layer = "rank",
+    layer: Layer = None,
     teacher: Teacher = None,
     team: Team = False,
     within_budget: WithinBudget = False,

@@ -43,7 +43,11 @@ POLICY_HELP = "A baseline, `pretrained`, a checkpoint's folder, file.py:name or 
 Steps = Annotated[int, Option(min=1, help="Device-steps to train for.")]
 Networks = Annotated[int, Option(min=1, help="Networks that play at once.")]
 Layer = Annotated[
-    str, Option(help="The network: rank, the deeper attention, Yang's gcn, plain_gcn or mlp.")
+    str | None,
+    Option(
+        help="The network: edge, recurrent, rank, the deeper attention, Yang's gcn, plain_gcn or "
+        "mlp. Unset: rank where actions are scores, and else edge."
+    ),
 ]
 Teacher = Annotated[
     str | None, Option(help="A baseline, `pretrained` or a checkpoint's folder, to imitate first.")

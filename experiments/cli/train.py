@@ -68,7 +68,7 @@ def train(
     steps: Steps = 1_000_000,
     seed: Seed = 0,
     networks: Networks = 16,
-    layer: Layer = "rank",
+    layer: Layer = None,
     teacher: Teacher = None,
     team: Team = False,
     within_budget: WithinBudget = False,

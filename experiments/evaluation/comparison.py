@@ -17,15 +17,8 @@ from cflenv.policies.players import Player, PolicyLike, as_player
 from cflenv.scenario import Scenario
 
 BASELINES = (
-    "oracle",
-    "trust",
-    "bandit",
-    "clustered",
-    "lowest_loss",
-    "best_channel",
-    "nearest",
-    "random",
-    "no_links",
+    *("planner", "oracle", "local_matching", "pairing", "rotation", "trust", "bandit", "clustered"),
+    *("lowest_loss", "best_channel", "nearest", "random", "no_links"),
 )
 
 

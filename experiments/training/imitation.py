@@ -32,7 +32,7 @@ def imitate(
     The teacher plays the first episode and the pupil the others, so that it also learns what to do
     after its own mistakes. A teacher that knows the attackers thus teaches how to spot them.
     """
-    env = BatchedEnv(_as_seen_by(teacher, scenario), num_networks)
+    env = BatchedEnv(as_seen_by(teacher, scenario), num_networks)
     policy.log_std.data.fill_(_LOG_STD)
     optimizer = torch.optim.Adam(policy.parameters(), _LEARNING_RATE, foreach=True)
     num_steps, rounds = _STEPS_PER_ROUND * scenario.num_rounds, []
@@ -51,7 +51,7 @@ def imitate(
             schedule.step()
 
 
-def _as_seen_by(teacher: Player, scenario: Scenario) -> Scenario:
+def as_seen_by(teacher: Player, scenario: Scenario) -> Scenario:
     overrides = teacher.overrides(scenario)
     if not scenario.links.follows_actions or set(overrides) - {"observation.kind"}:
         raise ValueError(f"{teacher.name} cannot teach here: its links do not follow its scores")

@@ -1,8 +1,7 @@
-"""Training ``GNNPolicy`` with PPO, in a way that survives being killed."""
+"""Training a graph policy with PPO, in a way that survives being killed."""
 
 import math
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,31 +9,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from stable_baselines3.common.utils import ConstantSchedule
 
 from cflenv.common.torch_settings import standard_settings
-from cflenv.envs.sb3 import CFLVecEnv
 from cflenv.experiments.common.generators import borrowed_generators
 from cflenv.experiments.common.output import claim, save_figure, save_table, versions
 from cflenv.experiments.common.user_code import import_plugin
 from cflenv.experiments.evaluation.figures import learning_curve_figure
-from cflenv.experiments.teamwork import NUM_TWINS, TEAM_SETTINGS, MarkHonest, TeamBuffer, TwinEnv
 from cflenv.experiments.training import run_folder
-from cflenv.experiments.training.imitation import imitate
+from cflenv.experiments.training.edge_env import EdgeTrainingEnv
+from cflenv.experiments.training.methods import Method, Model, default_layer
 from cflenv.experiments.training.progress import PROGRESS_NAME, Curve, Progress, Recipe
 from cflenv.experiments.training.provenance import Provenance, Teacher
 from cflenv.policies.baselines import Baseline
-from cflenv.policies.budget import cost_factors_in
 from cflenv.policies.checkpoints import SETTINGS_NAME, WEIGHTS_NAME, save_policy
-from cflenv.policies.gnn import PPO_SETTINGS, GNNPolicy
 from cflenv.policies.players import PRETRAINED, as_player
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
-# A policy that says yes or no would otherwise soon be too sure to explore.
-_REQUEST_SETTINGS = {"ent_coef": 0.02}
 _TESTED = ("accuracy", "loss")
 
 
@@ -47,7 +40,7 @@ def train(
     steps: int = 1_000_000,
     seed: int = 0,
     num_networks: int = 16,
-    layer: str = "rank",
+    layer: str | None = None,
     teacher: str | None = None,
     team: bool = False,
     within_budget: bool = False,
@@ -57,7 +50,7 @@ def train(
     overwrite: bool = False,
     tensorboard: bool = False,
     report: Callable[[dict[str, float]], None] | None = None,
-) -> PPO:
+) -> Model:
     """Train, saving to ``out`` after every episode; the same call again resumes from there.
 
     Each episode is seeded by ``seed`` and its own number, so a resumed run ends with the weights
@@ -70,11 +63,13 @@ def train(
         steps: Device-steps of PPO, rounded up to whole episodes.
         seed: For the weights, the exploration and the episodes.
         num_networks: Networks that play at once.
-        layer: As in ``GNNPolicy``.
+        layer: One of ``GNNPolicy``'s, ``"edge"`` or ``"recurrent"``. By default ``"rank"`` where
+            actions are scores, and else ``"edge"``.
         teacher: A baseline, ``"pretrained"`` or a checkpoint's path, to imitate first.
-        team: Train for the return of the whole network, on episodes that two networks share.
+        team: Train for the return of the whole network, on episodes that two networks share. An
+            edge policy gets a share of its neighbors' rewards instead.
         within_budget: Say yes or no to each link, and never ask for more than the power allows.
-        ppo_settings: Replaces entries of ``PPO_SETTINGS``; plain JSON values only.
+        ppo_settings: Replaces arguments of PPO; plain JSON values only.
         torch_device: Where the simulation runs. The policy is small, and stays on the CPU.
         plugins: Python files that define kinds.
         overwrite: Start anew. A run that ``out`` holds moves to ``out/earlier``.
@@ -83,31 +78,26 @@ def train(
     """
     if steps < 1 or seed < 0:
         raise ValueError(f"steps must be positive and seed not negative, got {steps} and {seed}")
-    if team and num_networks % NUM_TWINS:
-        raise ValueError(f"a team trains in pairs of networks, got {num_networks}")
     if tensorboard and find_spec("tensorboard") is None:
         raise ModuleNotFoundError("TensorBoard is not installed: pip install tensorboard")
     modules = [import_plugin(Path(each)) for each in plugins]
     scenario, out = load_scenario(scenario), Path(out)
-    if within_budget and scenario.links.kind != "threshold":
-        raise ValueError('a policy can stay within its budget only if links.kind = "threshold"')
-    settings = PPO_SETTINGS | (TEAM_SETTINGS if team else {})
-    settings |= (_REQUEST_SETTINGS if within_budget else {}) | dict(ppo_settings or {})
     recipe: Recipe = {
         "scenario": scenario.to_dict(),
         "steps": steps,
         "seed": seed,
         "num_networks": num_networks,
-        "layer": layer,
+        "layer": layer or default_layer(scenario),
         "teacher": teacher and os.fspath(teacher),
         "team": team,
         "within_budget": within_budget,
-        "ppo_settings": settings,
     }
+    method = Method.of(scenario, recipe)
+    recipe["ppo_settings"] = settings = method.settings | dict(ppo_settings or {})
     tutor = as_player(teacher) if teacher else None
     provenance = Provenance.of(scenario, modules, _teachers_source(teacher, out))
     with provenance.read.watching():
-        env = (TwinEnv if team else CFLVecEnv)(scenario, num_networks, torch_device=torch_device)
+        env = method.env(torch_device)
     n_steps = settings["n_steps"]
     episode_steps = env.num_envs * n_steps * math.ceil(scenario.num_rounds / n_steps)
     num_episodes = math.ceil(steps / episode_steps)
@@ -115,7 +105,10 @@ def train(
     with claim(out, reuse=overwrite or run_folder.holds_run(out)):
         resuming = (out / PROGRESS_NAME).exists() and not overwrite
         progress = Progress.read(out, recipe, provenance) if resuming else None
-        model, policy = _model(env, recipe, progress)
+        model = method.model(env, progress)
+        policy: Any = model.policy
+        if progress:
+            progress.restore(policy)
         curve = progress.curve if progress else []
 
         def save_progress() -> None:
@@ -129,21 +122,20 @@ def train(
             provenance.inherit(progress.provenance)
         if tutor and not progress:
             with provenance.read.watching():
-                imitate(policy, tutor, scenario, num_networks, _seed(seed, num_episodes))
+                method.teach(policy, tutor, _seed(seed, num_episodes))
             save_progress()
         model.set_logger(_logger(out, tensorboard))
         for episode in range(len(curve), num_episodes):
             share_left = 1 - episode / num_episodes
             model.num_timesteps = episode * episode_steps
             model.lr_schedule = ConstantSchedule(settings["learning_rate"] * share_left)
-            if within_budget:
-                # Results are those of the likeliest choices, so the draws should end near them.
+            if method.ends_sure:
                 model.ent_coef = settings["ent_coef"] * share_left
             model.set_random_seed(_seed(seed, episode))
             model.set_env(env, force_reset=True)
             tally = _Tally(scenario.num_rounds)
             with provenance.read.watching():
-                callbacks: list[BaseCallback] = [tally, MarkHonest()] if team else [tally]
+                callbacks = [tally, *method.callbacks()]
                 model.learn(episode_steps, callback=callbacks, reset_num_timesteps=False)
             curve.append({"steps": model.num_timesteps, **tally.means})
             save_progress()
@@ -154,7 +146,7 @@ def train(
         _publish(model, scenario, recipe, curve, out)
         save_figure(learning_curve_figure(pd.DataFrame(curve)), out / run_folder.FIGURE_NAME)
         model.logger.close()
-    return model
+    return method.playable(model)
 
 
 def _teachers_source(teacher: str | None, out: Path) -> Teacher:
@@ -167,33 +159,6 @@ def _teachers_source(teacher: str | None, out: Path) -> Teacher:
     if folder == out.resolve():
         raise ValueError(f"the run would replace its own teacher in {out}; choose another --out")
     return [folder / SETTINGS_NAME, folder / WEIGHTS_NAME]
-
-
-def _model(env: CFLVecEnv, recipe: Recipe, progress: Progress | None) -> tuple[PPO, GNNPolicy]:
-    offered = list(env.batched.observation_space)
-    factors = cost_factors_in(env.batched.simulation)
-    network = {
-        "layer": recipe["layer"],
-        "observations": progress.keys_among(offered) if progress else offered,
-        "cost_factors": factors if recipe["within_budget"] else None,
-    }
-    settings = dict(recipe["ppo_settings"])
-    if recipe["team"]:
-        settings["rollout_buffer_class"] = TeamBuffer
-        settings["rollout_buffer_kwargs"] = {
-            "num_honest": env.batched.num_honest,
-            "num_compromised": env.batched.num_agents - env.batched.num_honest,
-        }
-    with warnings.catch_warnings():
-        # A last, shorter minibatch is harmless.
-        warnings.filterwarnings("ignore", "You have specified a mini-batch size")
-        model = PPO(
-            GNNPolicy, env, policy_kwargs=network, seed=recipe["seed"], device="cpu", **settings
-        )
-    assert isinstance(model.policy, GNNPolicy)
-    if progress:
-        progress.restore(model.policy)
-    return model, model.policy
 
 
 def _seed(seed: int, episode: int) -> int:
@@ -216,7 +181,9 @@ class _Tally(BaseCallback):
         infos = self.locals["infos"]
         if self.n_calls <= self.num_rounds:
             honest = [info.get("honest", 1) for info in infos]
-            self.means["return"] += float(np.average(self.locals["rewards"], weights=honest))
+            env, rewards = self.training_env, self.locals["rewards"]
+            rewards = env.get_original_reward() if isinstance(env, EdgeTrainingEnv) else rewards
+            self.means["return"] += float(np.average(rewards, weights=honest))
             # These means take time, and only a log shows them.
             for name, value in infos[0].items() if self.logger.output_formats else ():
                 if isinstance(value, float) and name != "honest":
@@ -248,7 +215,7 @@ def _logger(out: Path, tensorboard: bool) -> Logger:
     return Logger(None, [TensorBoardOutputFormat(str(out / run_folder.LOG_NAME))])
 
 
-def _publish(model: PPO, scenario: Scenario, recipe: Recipe, curve: Curve, out: Path) -> None:
+def _publish(model: Model, scenario: Scenario, recipe: Recipe, curve: Curve, out: Path) -> None:
     origin = recipe | {"steps_done": curve[-1]["steps"], "versions": versions()}
     save_policy(model, out, origin)
     scenario.save(out / run_folder.SCENARIO_NAME)

@@ -36,9 +36,10 @@ def tune(
 
     The return is summed over ``scenarios``.
     """
-    score = _scorer(list(map(load_scenario, scenarios)), list(seeds))
+    loaded = list(map(load_scenario, scenarios))
+    score = _scorer(loaded, list(seeds))
     while True:
-        start, baseline = baseline, _try_each_setting(baseline, score, least_gain=0)
+        start, baseline = baseline, _try_each_setting(baseline, loaded[0], score, 0)
         before, after = score([start, baseline])
         # A gain this small is within the noise of the seeds.
         if after - before <= 0.01 * abs(before):
@@ -47,7 +48,7 @@ def tune(
 
 def adapt(start: Baseline, scenario: Scenario) -> Baseline:
     """One pass of the search on few episodes, whose winner must beat ``start`` on new ones."""
-    found = _try_each_setting(start, _scorer([scenario], _SEARCH_SEEDS), _LEAST_GAIN)
+    found = _try_each_setting(start, scenario, _scorer([scenario], _SEARCH_SEEDS), _LEAST_GAIN)
     if found == start:
         return start
     before, after = training_returns([start, found], scenario, _TRIAL_SEEDS)
@@ -65,8 +66,10 @@ def tune_preset(name: str, kinds: Iterable[str] = Baseline.kinds) -> dict[str, A
     scenarios = [scenario]
     if name == "small":
         scenarios.append(scenario.override({"aggregation.kind": "balance"}))
-    seeds, defaults = range(_NUM_SEEDS.get(name, 12)), flat_settings(Scenario()).items()
-    starts = (tuned_baseline(kind, scenario) for kind in kinds)
+    seeds, defaults = range(_NUM_SEEDS.get(name, 16)), flat_settings(Scenario()).items()
+    starts = (
+        tuned_baseline(kind, scenario) for kind in kinds if Baseline.kinds[kind].suits(scenario)
+    )
     return {
         "tuned_for": [
             dict(item for item in flat_settings(each).items() if item not in defaults)
@@ -123,8 +126,10 @@ def _scorer(scenarios: Sequence[Scenario], seeds: Sequence[int]) -> Score:
     return score
 
 
-def _try_each_setting(baseline: Baseline, score: Score, least_gain: float) -> Baseline:
-    for name, values in baseline.grid.items():
+def _try_each_setting(
+    baseline: Baseline, scenario: Scenario, score: Score, least_gain: float
+) -> Baseline:
+    for name, values in baseline.grid_for(scenario).items():
         rivals = [Baseline.build(baseline.table() | {name: value}) for value in values]
         held, *scores = score([baseline, *rivals])
         if max(scores) > held + least_gain * abs(held):

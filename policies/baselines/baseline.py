@@ -30,6 +30,20 @@ class Baseline(Part):
     def overrides(self, scenario: Scenario) -> dict[str, Any]:
         return {}
 
+    def grid_for(self, scenario: Scenario) -> dict[str, tuple[Any, ...]]:
+        """The part of ``grid`` that can matter in the scenario."""
+        idle = ["num_links"] if has_one_partner(scenario) else []
+        return {name: values for name, values in self.grid.items() if name not in idle}
+
+    @classmethod
+    def suits(cls, scenario: Scenario) -> bool:
+        """Whether it is among the baselines that a benchmark of the scenario plays by default."""
+        return True
+
+
+def has_one_partner(scenario: Scenario) -> bool:
+    return scenario.action.kind == "choice"
+
 
 def scores_from_merit(merit: np.ndarray, num_links: int | np.ndarray) -> np.ndarray:
     """Scores in the order of ``merit``, of which the first ``num_links`` are positive."""
@@ -44,4 +58,4 @@ def first_hop(observations: Arrays, key: str) -> np.ndarray:
 
 def with_full_observations(scenario: Scenario) -> dict[str, Any]:
     """For policies that need more than Yang's features. This does not change the dynamics."""
-    return {"observation.kind": "full"} if scenario.observation.kind == "yang" else {}
+    return {"observation.kind": "full"} if scenario.observation.kind in ("yang", "bare") else {}

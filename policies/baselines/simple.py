@@ -16,6 +16,7 @@ from cflenv.policies.baselines.baseline import (
     Act,
     Baseline,
     first_hop,
+    has_one_partner,
     scores_from_merit,
     with_full_observations,
 )
@@ -125,6 +126,10 @@ class Clustered(Baseline):
     """For ``balance``: how far a model may be from the head's, in units of the head's norm."""
     tightening: NonNegative = 0.0
     """For ``balance``: over the episode, the tolerance falls by e to this power."""
+
+    @classmethod
+    def suits(cls, scenario: Scenario) -> bool:
+        return not has_one_partner(scenario)
 
     def begin(self, env: BatchedEnv) -> Act:
         return _decline_all

@@ -19,10 +19,12 @@ from cflenv.common.losses import MAX_LOSS
 from cflenv.common.neighbor_table import NeighborTable
 from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import Arrays
+from cflenv.observation import missed_rounds
 from cflenv.policies.baselines.baseline import (
     Act,
     Baseline,
     first_hop,
+    has_one_partner,
     scores_from_merit,
     with_full_observations,
 )
@@ -158,6 +160,25 @@ class Trust(Remembering):
         return act
 
 
+class Rotation(Trust):
+    """As ``trust``, but it lets some rounds pass before it asks the same neighbor again."""
+
+    grid: ClassVar[dict[str, tuple[Any, ...]]] = {
+        "pause_rounds": (1, 2, 4, 8),
+        "repeat_from_links": (2, 3, 33),
+    } | Trust.grid
+
+    pause_rounds: Count = 4
+    """For how many rounds after a neighbor's message it does not ask that neighbor."""
+    repeat_from_links: Count = 33
+    """After a round with this many links, it may. No device has 33."""
+
+    def merit(self, observations: Arrays, heard: np.ndarray, good: np.ndarray) -> np.ndarray:
+        is_recent = missed_rounds(torch.tensor(observations["recency"])) < self.pause_rounds
+        had_few = observations["linked"].sum(-1, keepdims=True) < self.repeat_from_links
+        return super().merit(observations, heard, good) + _REFUSED * (is_recent.numpy() & had_few)
+
+
 class Bandit(Remembering):
     """Discounted UCB: each neighbor is an arm, which pays for a good message."""
 
@@ -186,6 +207,11 @@ class Oracle(Trust):
     }
 
     min_trust: Fraction = 0.0
+
+    @classmethod
+    def suits(cls, scenario: Scenario) -> bool:
+        # There the planner is the privileged reference.
+        return not has_one_partner(scenario)
 
     def suspects(self, observations: Arrays, env: BatchedEnv) -> np.ndarray:
         def neighbors(simulation: Simulation, state: State) -> torch.Tensor:
