@@ -55,7 +55,10 @@ class Predictor:
     def __call__(self, env: BatchedEnv) -> Act:
         self._check_observations(env)
         if isinstance(self.model, EdgeActorCritic) and not self.stages:
-            self = replace(self, model=self.model.resized(env.observation_space))
+            return replace(self, model=self.model.resized(env.observation_space))._begin(env)
+        return self._begin(env)
+
+    def _begin(self, env: BatchedEnv) -> Act:
         team, entries = self._layout(env)
         model, memory = self._fitted_to(env), None
         takes_masks = "action_masks" in inspect.signature(model.predict).parameters

@@ -25,7 +25,7 @@ from cflenv.experiments.cli.options import (
 
 
 def demo(
-    scenario: ScenarioName = "small",
+    scenario: ScenarioName = "matching",
     sets: Sets = None,
     plugins: Plugins = None,
     steps: Steps = 800_000,
@@ -37,7 +37,7 @@ def demo(
 ) -> None:
     """Train a policy, compare it with the baselines, and save a figure."""
     from cflenv.experiments.common.output import claim, destination, taken
-    from cflenv.experiments.evaluation.comparison import BASELINES, compare
+    from cflenv.experiments.evaluation.comparison import compare, suited
     from cflenv.experiments.training.ppo import train
 
     settings = options.scenario(scenario, sets, plugins)
@@ -55,7 +55,7 @@ def demo(
                 overwrite=overwrite,
                 report=report,
             )
-        policies = {"gnn_ppo": folder, **{name: name for name in BASELINES}}
+        policies = {"gnn_ppo": folder, **{name: name for name in suited(settings)}}
         with claim(folder, reuse=True):
             summary = compare(policies, settings, range(num_seeds), folder, terminal.track)
     terminal.show(summary, as_json, note=f"The policy, the tables and results.png are in {folder}")

@@ -13,6 +13,7 @@ from cflenv.experiments.evaluation.episodes import evaluate_rounds
 from cflenv.experiments.evaluation.saving import ABOUT_POLICIES, FORMAT_VERSION, save_tables
 from cflenv.experiments.evaluation.summary import KEYS, summarize
 from cflenv.experiments.evaluation.tables import comparison_table
+from cflenv.policies.baselines import Baseline
 from cflenv.policies.players import Player, PolicyLike, as_player
 from cflenv.scenario import Scenario
 
@@ -20,6 +21,10 @@ BASELINES = (
     *("planner", "oracle", "local_matching", "pairing", "rotation", "trust", "bandit", "clustered"),
     *("lowest_loss", "best_channel", "nearest", "random", "no_links"),
 )
+
+
+def suited(scenario: Scenario) -> list[str]:
+    return [kind for kind in BASELINES if Baseline.kinds[kind].suits(scenario)]
 
 
 def compare(

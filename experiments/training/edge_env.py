@@ -1,6 +1,7 @@
 """The environment as ``train`` shows it to an edge policy."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from cflenv.reward import Costs
 from cflenv.simulation import Simulation, State
 
 # About how many rounds a fall in the loss lasts, while a cost is paid once.
-_LASTING_ROUNDS = 3.0
+_LASTING_ROUNDS = 6.0
 
 
 class EdgeTrainingEnv(VecEnvWrapper):
@@ -52,10 +53,11 @@ class EdgeTrainingEnv(VecEnvWrapper):
         observations, self._rewards, dones, infos = self.venv.step_wait()
         term = torch.tensor([info.get("reward_loss", 0.0) for info in infos]).view_as(alone)
         paid = torch.tensor(self._rewards).view_as(alone) - term + _LASTING_ROUNDS * (term - alone)
-        # The row of a compromised agent holds the honest ones' mean, and teaches nothing.
-        paid *= torch.tensor([info.get("honest", 1.0) for info in infos]).view_as(alone)
+        # A compromised agent must not be trained to help the others, nor they to help it.
+        honest = torch.tensor([info.get("honest", 1.0) for info in infos]).view_as(alone)
         is_agent = (rows >= 0) & (rows < paid.shape[1])
-        paid += self.neighbor_share * (take(paid, rows * is_agent) * is_agent).sum(-1)
+        around = (take(paid * honest, rows * is_agent) * is_agent).sum(-1)
+        paid = honest * (paid + self.neighbor_share * around)
         for info in infos:
             # Nothing is paid past the last round, so there is no value to bootstrap from.
             info.pop("terminal_observation", None)
@@ -64,7 +66,7 @@ class EdgeTrainingEnv(VecEnvWrapper):
     def get_original_reward(self) -> np.ndarray:
         return self._rewards
 
-    def _seen(self, observations: Arrays) -> Arrays:
+    def _seen(self, observations: Any) -> Arrays:
         self._neighbor_rows = self.venv.batched.inspect(neighbor_rows).cpu()
         rows = self._neighbor_rows.flatten(0, 1).numpy()
         return {key: observations[key] for key in self.keys} | {NEIGHBOR_ROW: rows}

@@ -177,10 +177,8 @@ class OnEdges(Method):
         return playable
 
     def _on_views(self, env: VecEnv) -> Model:
-        kind, policy = (
-            RecurrentPPO if self._is_recurrent else PPO,
-            EDGE_POLICIES[self.recipe["layer"]],
-        )
+        kind: type[Model] = RecurrentPPO if self._is_recurrent else PPO
+        policy = EDGE_POLICIES[self.recipe["layer"]]
         return self._built(kind, policy, env, policy_kwargs={"observations": self._keys})
 
     @property

@@ -67,9 +67,8 @@ def tune_preset(name: str, kinds: Iterable[str] = Baseline.kinds) -> dict[str, A
     if name == "small":
         scenarios.append(scenario.override({"aggregation.kind": "balance"}))
     seeds, defaults = range(_NUM_SEEDS.get(name, 16)), flat_settings(Scenario()).items()
-    starts = (
-        tuned_baseline(kind, scenario) for kind in kinds if Baseline.kinds[kind].suits(scenario)
-    )
+    suited = (kind for kind in kinds if Baseline.kinds[kind].suits(scenario))
+    starts = (tuned_baseline(kind, scenario) for kind in suited)
     return {
         "tuned_for": [
             dict(item for item in flat_settings(each).items() if item not in defaults)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cflenv.common.bounds import Fraction, NonNegative, Real, WholeNumber
+from cflenv.common.bounds import Fraction, NonNegative, Positive, Real, WholeNumber
 from cflenv.common.tensors import take
 from cflenv.envs.batched import BatchedEnv
 from cflenv.envs.conversion import Arrays
@@ -37,12 +37,12 @@ class Pairing(Baseline):
     """
 
     grid: ClassVar[dict[str, tuple[Any, ...]]] = {
-        "degree_weight": (0.0, 0.03, 0.1, 0.3),
+        "degree_weight": (0.0, 0.1, 0.3, 1.0),
         "recency_weight": (0.0, 0.3, 1.0, 3.0),
         "gain_weight": (0.0, 1.0, 3.0, 10.0),
         "period": (0, 2, 4, 8),
-        "max_distance": (0.25, 0.3, 0.35, 0.45, 1.0),
-        "min_distance": (0.0, 0.03, 0.06),
+        "max_distance": (0.25, 0.3, 0.37, 0.45, 1.0),
+        "max_ratio": (1.5, 2.0, 3.0, 100.0),
         "margin_db": (-3.0, 0.0, 3.0, 6.0, 10.0, 15.0),
         "min_headroom_db": (-30.0, -9.0, -4.0, 0.0, 4.0),
         "headroom_weight": (0.0, 0.1, 0.3, 1.0),
@@ -59,8 +59,8 @@ class Pairing(Baseline):
     """It first asks its partner of this many rounds ago, as that one will. 0: never."""
     max_distance: Fraction = 1.0
     """It shuns a neighbor whose last message was farther than this, or mostly refused."""
-    min_distance: Fraction = 0.0
-    """And one whose last message was nearer than this: a forgery on the device's own model."""
+    max_ratio: Positive = 100.0
+    """And one whose last message was this many times as far as those that it knows of."""
     margin_db: Real = 0.0
     """On shared bands, it sends the most bits that fit this far below the SINR that it expects."""
     min_headroom_db: Real = 0.0
@@ -76,7 +76,7 @@ class Pairing(Baseline):
         return has_one_partner(scenario) and bool(seen.sketch_size and seen.num_hops)
 
     def grid_for(self, scenario: Scenario) -> dict[str, tuple[Any, ...]]:
-        idle = [] if scenario.network.num_byzantine else ["max_distance", "min_distance"]
+        idle = [] if scenario.network.num_byzantine else ["max_distance", "max_ratio"]
         idle += [] if scenario.radio.num_bands else ["min_headroom_db", "headroom_weight"]
         idle += [] if "bits" in scenario.action.controls else ["margin_db"]
         idle += [] if "power" in scenario.action.controls else ["inversion"]
@@ -101,10 +101,9 @@ class Pairing(Baseline):
                 if key.startswith(EDGE)
             }
             asks, sinr = self.choose(links, torch.tensor(observations["node_id"]), rates())
+            needed = unscaled_power(links["power"][:, 0])
             levels = {
-                "power": inverting_level(
-                    scenario, unscaled_power(links["power"][:, 0]), self.inversion
-                ),
+                "power": inverting_level(scenario, needed, self.inversion),
                 "bits": rates().best_level(sinr / 10 ** (self.margin_db / 10))[:, 0],
             }
             return one_partner(scenario, asks, levels)
@@ -120,8 +119,10 @@ class Pairing(Baseline):
         return best_slot(merit[:, 0], ids[:, slots]), sinr
 
     def _is_suspect(self, links: Links) -> Tensor:
-        is_odd = (links["distance"] > self.max_distance) | (links["distance"] < self.min_distance)
-        return (links["familiarity"] > 0) & (is_odd | (links["acceptance"] < 0.5))
+        distance, is_known = links["distance"], links["familiarity"] > 0
+        usual = distance.sum((1, 2), True) / is_known.sum((1, 2), True)
+        is_far = (distance > self.max_distance) | (distance > self.max_ratio * usual)
+        return is_known & (is_far | (links["acceptance"] < 0.5))
 
     def _merit(
         self, links: Links, is_suspect: Tensor, degree: Tensor, sinr: Tensor, rates: Rates

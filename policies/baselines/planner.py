@@ -54,10 +54,9 @@ class Planner(Baseline):
         return has_one_partner(scenario) and not is_coupled
 
     def grid_for(self, scenario: Scenario) -> dict[str, tuple[Any, ...]]:
-        is_shared = scenario.radio.num_bands is not None
-        return {
-            key: each for key, each in self.grid.items() if is_shared != (key == "degree_weight")
-        }
+        rest = dict(self.grid)
+        unshared = {"degree_weight": rest.pop("degree_weight")}
+        return rest if scenario.radio.num_bands else unshared
 
     def begin(self, env: BatchedEnv) -> Act:
         if not self.suits(env.scenario):

@@ -82,6 +82,11 @@ class Remembering(Baseline):
         excess = np.maximum(first_hop(observations, "loss") - lowest, usual - usual_lowest)
         return excess * MAX_LOSS > self.loss_margin
 
+    def grid_for(self, scenario: Scenario) -> dict[str, tuple[Any, ...]]:
+        idle = ("max_distance", "discount", "min_trust")
+        grid, has_attackers = super().grid_for(scenario), scenario.network.num_byzantine
+        return {name: each for name, each in grid.items() if has_attackers or name not in idle}
+
     def overrides(self, scenario: Scenario) -> dict[str, Any]:
         return with_full_observations(scenario)
 
@@ -189,6 +194,10 @@ class Bandit(Remembering):
 
     exploration: NonNegative = 0.3
     """The factor on the confidence bound."""
+
+    @classmethod
+    def suits(cls, scenario: Scenario) -> bool:
+        return not has_one_partner(scenario)
 
     def merit(self, observations: Arrays, heard: np.ndarray, good: np.ndarray) -> np.ndarray:
         pulls = heard + 0.01

@@ -8,3 +8,5 @@ EDGE_POLICIES: dict[str, type[EdgeActorCritic]] = {
     "recurrent": RecurrentEdgePolicy,
 }
 """By the ``layer`` that names them in a run and a checkpoint."""
+
+__all__ = ["EDGE_POLICIES", "EdgeActorCritic"]

@@ -36,7 +36,7 @@ EDGE_PPO_SETTINGS: dict[str, Any] = {
 }
 """Keyword arguments for ``PPO`` and ``RecurrentPPO``, tuned on ``matching`` with 16 networks."""
 
-_NEEDED = ("loss", "mutual", "neighbor_id")
+_NEEDED = {"loss", "mutual", "neighbor_id"}
 
 
 class EdgeActorCritic(ActorCriticPolicy):
@@ -57,9 +57,7 @@ class EdgeActorCritic(ActorCriticPolicy):
     ) -> None:
         offered = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {}
         self.observations = readable(observations or offered)
-        if missing := [
-            key for key in _NEEDED if key not in offered or key not in self.observations
-        ]:
+        if missing := sorted(_NEEDED - (offered.keys() & self.observations)):
             raise ValueError(
                 f"an edge policy needs a dict of observations with {', '.join(missing)}: "
                 "remove the wrapper that flattens or filters them"
@@ -70,20 +68,15 @@ class EdgeActorCritic(ActorCriticPolicy):
         self.num_levels = control_levels(action_space, (offered["mutual"].shape or (0,))[-1])
         self.inputs = Inputs.of(self.observations)
         self.width, self.num_exchanges = width, num_exchanges
-        ActorCriticPolicy.__init__(
-            self,
-            observation_space,
-            action_space,
-            lr_schedule,
-            **{"features_extractor_class": CombinedExtractor, "log_std_init": -0.5} | kwargs,
-        )
+        kwargs = {"features_extractor_class": CombinedExtractor, "log_std_init": -0.5} | kwargs
+        ActorCriticPolicy.__init__(self, observation_space, action_space, lr_schedule, **kwargs)
 
     def _build(self, lr_schedule: Schedule) -> None:
         inputs, width = self.inputs, self.width
         self.network = EdgeNetwork(inputs.num_shared, width, self.num_exchanges, inputs.has_bands)
         num_features = width + inputs.num_own + self.memory_width
         self.action_net = _head(num_features, width, 1 + sum(self.num_levels))
-        self.value_net = _head(num_features, width, 1)
+        self.value_net: Any = _head(num_features, width, 1)
         self.log_std = nn.Parameter(torch.full((1,), self.log_std_init))
         settings = {"lr": lr_schedule(1), "foreach": True, **self.optimizer_kwargs}
         self.optimizer = self.optimizer_class(self.parameters(), **settings)
