@@ -13,3 +13,9 @@ TINY = {
 
 def tiny(overrides=None):
     return cflenv.load_scenario("small", TINY).override(overrides or {})
+
+
+def tiny_task(name="matching", overrides=None):
+    """A challenge task among 8 honest devices, with the tiny model."""
+    small = {key: value for key, value in TINY.items() if key != "radio.bandwidth_hz"}
+    return cflenv.load_scenario(name, small | {"network.num_honest": 8}).override(overrides or {})

@@ -55,8 +55,7 @@ class EdgeTrainingEnv(VecEnvWrapper):
         paid = torch.tensor(self._rewards).view_as(alone) - term + _LASTING_ROUNDS * (term - alone)
         # A compromised agent must not be trained to help the others, nor they to help it.
         honest = torch.tensor([info.get("honest", 1.0) for info in infos]).view_as(alone)
-        is_agent = (rows >= 0) & (rows < paid.shape[1])
-        around = (take(paid * honest, rows * is_agent) * is_agent).sum(-1)
+        around = (take(paid * honest, rows.clamp(min=0)) * (rows >= 0)).sum(-1)
         paid = honest * (paid + self.neighbor_share * around)
         for info in infos:
             # Nothing is paid past the last round, so there is no value to bootstrap from.

@@ -31,10 +31,11 @@ def allows_whole_pass(scenario: Scenario) -> bool:
 
 
 def neighbor_rows(simulation: Simulation, state: State) -> Tensor:
-    """The agent in each slot, or −1."""
+    """The agent in each agent's slots, or −1."""
     rows, peers = simulation.agent_rows(state), state.neighbors
+    count = simulation.devices.num_agents
     row = take(state.device_id, peers.device) if rows.shuffled else peers.device
-    return rows.from_devices(torch.where(peers.exists, row, -1))
+    return rows.from_devices(torch.where(peers.exists & (row < count), row, -1)[:, :count])
 
 
 class WholeNetworkPolicy(EdgePolicy):

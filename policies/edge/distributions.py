@@ -31,7 +31,7 @@ class Partner(CategoricalDistribution):
         return self._likeliest(lambda logs: logs)
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        partner, *levels = actions.long().reshape(len(actions), -1).split(1, -1)
+        partner, *levels = actions.long().reshape(actions.shape[0], -1).split(1, -1)
         total = self.partner.gather(-1, partner)
         for logs, level in zip(self._given(partner), levels, strict=True):
             total = total + logs.gather(-1, level)

@@ -99,8 +99,9 @@ def test_baselines_join_unless_one_is_named():
     def act(seen):
         return seen["mutual"]
 
+    for_one_partner = {"planner", "pairing", "local_matching"}
     first, *others = lineup(act)
-    assert (first, sorted(others)) == ("act", sorted(Baseline.kinds))
+    assert (first, sorted(others)) == ("act", sorted(Baseline.kinds.keys() - for_one_partner))
     assert lineup([act, "nearest"]) == ["act", "nearest"]
     assert lineup(act, baselines=False) == ["act"]
 
