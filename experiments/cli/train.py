@@ -28,7 +28,7 @@ def demo(
     scenario: ScenarioName = "matching",
     sets: Sets = None,
     plugins: Plugins = None,
-    steps: Steps = 800_000,
+    steps: Steps = 1_400_000,
     seed: Seed = 0,
     num_seeds: NumSeeds = 20,
     out: Out = None,
@@ -51,6 +51,8 @@ def demo(
                 folder,
                 steps=steps,
                 seed=seed,
+                # Among rivals for one partner, a selfish policy leaves too many alone.
+                team=settings.action.kind == "choice",
                 plugins=plugins or [],
                 overwrite=overwrite,
                 report=report,

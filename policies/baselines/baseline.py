@@ -32,7 +32,7 @@ class Baseline(Part):
 
     def grid_for(self, scenario: Scenario) -> dict[str, tuple[Any, ...]]:
         """The part of ``grid`` that can matter in the scenario."""
-        idle = ["num_links"] if has_one_partner(scenario) else []
+        idle = ["num_links", "mutual_only"] if has_one_partner(scenario) else []
         return {name: values for name, values in self.grid.items() if name not in idle}
 
     @classmethod
