@@ -38,6 +38,8 @@ _REQUEST_SETTINGS = {"ent_coef": 0.02}
 # EdgeTrainingEnv pays for a link in its own round.
 _GAIN_SETTINGS = {"gamma": 0.0, "n_steps": 5, "learning_rate": 4e-3}
 _TAUGHT_SETTINGS = {"learning_rate": 1.5e-3, "ent_coef": 0.002}
+# The neighbors' pay is large and noisy, and fitting the critic to it would undo the teaching.
+_TAUGHT_TEAM_SETTINGS = {"learning_rate": 6e-4, "vf_coef": 0.005}
 # Gradients reach a note only within a rollout.
 _MEMORY_SETTINGS = {"n_steps": 25}
 _NEIGHBOR_SHARE = 0.5
@@ -140,6 +142,7 @@ class OnEdges(Method):
     @property
     def settings(self) -> dict[str, Any]:
         taught = _TAUGHT_SETTINGS if self.recipe["teacher"] else {}
+        taught = taught | (_TAUGHT_TEAM_SETTINGS if taught and self.recipe["team"] else {})
         memory = _MEMORY_SETTINGS if self._is_recurrent else {}
         return EDGE_PPO_SETTINGS | _GAIN_SETTINGS | taught | memory
 
