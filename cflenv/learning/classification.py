@@ -2,6 +2,7 @@
 
 import os
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -131,10 +132,20 @@ class Classification(Task):
     def draw(
         self, device_data: Tree, random: Random, stream: str, num_devices: int, size: int
     ) -> Batch:
-        shares: Shares = device_data
-        uniform = random.uniform(stream, num_devices, size).double()
-        picks = (uniform * shares.count[:, :num_devices, None]).long()
-        return self._rows(shares.rows[:, :num_devices].gather(-1, picks))
+        return self._rows(_drawn_rows(device_data, random.uniform(stream, num_devices, size)))
+
+    def draw_some(
+        self,
+        device_data: Tree,
+        random: Random,
+        stream: str,
+        num_devices: int,
+        size: int,
+        pick: Callable[[Tensor], Tensor],
+    ) -> Batch:
+        """Only the chosen inputs are looked up."""
+        rows = _drawn_rows(device_data, random.uniform(stream, num_devices, size))
+        return self._rows(rows.gather(-1, pick(embedding(rows, self.samples.targets))))
 
     def _rows(self, rows: Tensor) -> Batch:
         targets = embedding(rows, self.samples.targets)  # This checks the indices.
@@ -167,3 +178,9 @@ class Classification(Task):
             total_loss += self.losses(outputs, chunk.targets).sum(-1)
         size = batch.inputs.shape[-2]
         return {"accuracy": num_correct / size, "loss": total_loss / size}
+
+
+def _drawn_rows(shares: Shares, uniform: Tensor) -> Tensor:
+    num_devices = uniform.shape[1]
+    picks = (uniform.double() * shares.count[:, :num_devices, None]).long()
+    return shares.rows[:, :num_devices].gather(-1, picks)

@@ -1,13 +1,14 @@
 """What a source of data provides: samples, a loss and metrics."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
-from cflenv.common.tensors import Tree
+from cflenv.common.tensors import Tree, map_tree
 from cflenv.common.types import Batch
 from cflenv.learning.objective import Loss, Objective
 from cflenv.learning.partitions import Partition
@@ -29,6 +30,20 @@ class Task(Loss):
         self, device_data: Tree, random: Random, stream: str, num_devices: int, size: int
     ) -> Batch:
         """A batch of its own data for each of the first ``num_devices`` devices."""
+
+    def draw_some(
+        self,
+        device_data: Tree,
+        random: Random,
+        stream: str,
+        num_devices: int,
+        size: int,
+        pick: Callable[[Tensor], Tensor],
+    ) -> Batch:
+        """The samples of a :meth:`draw` at the places that ``pick`` chooses from its targets."""
+        drawn = self.draw(device_data, random, stream, num_devices, size)
+        picks = pick(drawn.targets)[..., None]
+        return map_tree(lambda samples: samples.take_along_dim(picks, -2), drawn)
 
     @abstractmethod
     def validation_loss(

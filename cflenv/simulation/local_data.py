@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cflenv.common.randomness import Random
-from cflenv.common.tensors import Tree, map_tree, take
+from cflenv.common.tensors import Tree
 from cflenv.common.types import Batch, LocalData
 from cflenv.simulation.devices import Devices
 
@@ -54,19 +54,19 @@ class DrawnLocalData(LocalData):
     def _balanced(self) -> Batch:
         if self.devices.task.num_outputs == 1:
             return self._draw(_BALANCED_SIZE)
-        drawn = self._draw(_DRAW_SIZE)
-        # Evenly spaced picks, from the samples sorted by class and weighted by its rarity.
-        classes = torch.arange(drawn.targets.shape[-1], device=drawn.targets.device)
-        label, order = (drawn.targets @ classes.float()).long().sort(stable=True)
-        bounds = drawn.targets.sum(-2).gather(-1, label).reciprocal().cumsum(-1)
+        task, count = self.devices.task, self.devices.num_learners
+        return task.draw_some(
+            self.device_data, self.random, self.stream, count, _DRAW_SIZE, self._even_picks
+        )
+
+    def _even_picks(self, targets: Tensor) -> Tensor:
+        """Evenly spaced, from the samples sorted by class and weighted by its rarity."""
+        classes = torch.arange(targets.shape[-1], device=targets.device)
+        label, order = (targets @ classes.float()).long().sort(stable=True)
+        bounds = targets.sum(-2).gather(-1, label).reciprocal().cumsum(-1)
         offset = self.random.uniform(f"{self.stream} picks", label.shape[1], 1)
         marks = (torch.arange(_BALANCED_SIZE, device=label.device) + offset) / _BALANCED_SIZE
-        picks = order.gather(-1, torch.searchsorted(bounds, marks * bounds[..., -1:]))
-
-        def pick(samples: Tensor) -> Tensor:
-            return take(samples.flatten(0, 1), picks.flatten(0, 1)).unflatten(0, picks.shape[:2])
-
-        return map_tree(pick, drawn)
+        return order.gather(-1, torch.searchsorted(bounds, marks * bounds[..., -1:]))
 
     def _draw(self, size: int) -> Batch:
         devices = self.devices

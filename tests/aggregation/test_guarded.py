@@ -10,6 +10,7 @@ from rule_bench import random_inbox, run_rule
 
 import cflenv
 from cflenv.experiments import evaluate
+from cflenv.learning.task import Task
 from cflenv.simulation.local_data import DrawnLocalData
 
 
@@ -63,6 +64,27 @@ def test_the_local_data_evens_out_the_classes_that_a_device_has():
     for has, counts in zip(held.flatten(0, 1), data.targets.sum(-2).flatten(0, 1), strict=True):
         assert not counts[has == 0].any()
         assert counts[has > 30].min() >= counts.max() - 1
+
+
+def test_guarded_collaborates_on_shards_and_only_by_its_leniency():
+    def accuracy(**rule):
+        shards = {"partition.kind": "shards", "attack.kind": "none", "privacy.kind": "none"}
+        scenario = cflenv.load_scenario(shards | {"aggregation": rule, "num_rounds": 40})
+        return evaluate("nearest", scenario, range(2))["accuracy"].mean()
+
+    mean = accuracy(kind="mean")
+    assert accuracy(kind="guarded") > mean - 0.04
+    assert accuracy(kind="guarded", leniency=0) < mean - 0.1
+
+
+def test_picking_before_the_look_up_gives_the_samples_of_the_whole_draw():
+    env = cflenv.batched_env("small", 2)
+    env.reset(0)
+    task = env.simulation.devices.task
+    draw = env.world.device_data, env.world.random, "test", 8, 20, lambda y: y[..., 0].argsort()
+    quick, plain = task.draw_some(*draw), Task.draw_some(task, *draw)
+    assert torch.equal(quick.inputs, plain.inputs)
+    assert torch.equal(quick.targets, plain.targets)
 
 
 def test_guarded_learns_where_averaging_fails_and_the_adaptive_attack_gets_through():
