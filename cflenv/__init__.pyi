@@ -8,6 +8,7 @@ from .envs.batched import batched_env as batched_env
 from .envs.multi_agent import parallel_env as parallel_env
 from .envs.sb3 import sb3_env as sb3_env
 from .envs.torch_rl import torchrl_env as torchrl_env
+from .experiments.exploitation.environment import attacker_env as attacker_env
 from .learning.classification import Labelled as Labelled
 from .learning.dataset import Dataset as Dataset
 from .learning.learners import Learner as Learner

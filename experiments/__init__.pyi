@@ -5,6 +5,9 @@ from .benchmarking.sweep import sweep as sweep
 from .evaluation.animation import animate as animate
 from .evaluation.episodes import evaluate as evaluate
 from .evaluation.episodes import evaluate_rounds as evaluate_rounds
+from .exploitation.environment import save_attacker as save_attacker
+from .exploitation.worst_case import exploit as exploit
+from .league.seasons import train_rule as train_rule
 from .offline.recorder import record as record
 from .offline.storage import load_recording as load_recording
 from .training.ppo import train as train

@@ -28,6 +28,7 @@ LAYERS = {
         {"footprint", "local_data", "protocol", "senders", "variation"},
         {"adversary", "receivers"},
         {"state"},
+        {"espionage"},
         {"round"},
         {"groups", "sensing"},
         {"ground_truth"},

@@ -5,6 +5,7 @@ from cflenv.aggregation import (
     centerpoint,
     coordinatewise,
     guarded,
+    learned,
     performance,
     screening,
     selection,

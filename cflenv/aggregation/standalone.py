@@ -17,7 +17,9 @@ from cflenv.common.types import Inbox
 Vector = TypeVar("Vector", Tensor, np.ndarray)
 
 _ONLY_SIMULATED = {
-    "guarded": "it needs the device's samples, and its memory of earlier rounds",
+    **dict.fromkeys(
+        ("guarded", "learned"), "it needs the device's samples, and its memory of earlier rounds"
+    ),
     "oracle": "it must be told who the attackers are",
 }
 

@@ -68,18 +68,33 @@ class Adaptive(Attack):
     def _disguise(self, victims: Victims) -> tuple[Tensor, Tensor]:
         """Per link, the payload less what the tests would hold against it, and the most cover."""
         assert isinstance(self.payload, AimedAttack)
-        knowledge, data = victims.knowledge, victims.knowledge.local_data
+        knowledge = victims.knowledge
         start, own = knowledge.start_weights, knowledge.weights
-        contrast = data.targets - data.targets.mean(-2, keepdim=True)
-        progress = normalize(data.gradient(start, lambda outputs: contrast), dim=-1)
-        ascent = data.gradient(own, lambda outputs: data.loss_gradient(outputs, data.targets))
-        benefit = -normalize(ascent, dim=-1)
-
+        progress, benefit = tested_directions(knowledge)
         origin, direction = self.payload.aim_per_link(victims)
         message = origin.add(direction, alpha=self.payload.strength)
         for test in (progress, start), (benefit, own):
-            wanted, seen_from = map(victims.per_link, test)
-            along = ((message - seen_from) * wanted).sum(-1, keepdim=True)
-            message = message.addcmul(wanted, along.clamp(max=0), value=-1)
+            message = hidden(message, *map(victims.per_link, test))
         length = self.max_cover * (own - start).norm(dim=-1, keepdim=True)
         return message, victims.per_link(progress.add(benefit, alpha=0.5).mul_(length))
+
+
+def tested_directions(knowledge: Knowledge) -> tuple[Tensor, Tensor]:
+    """The unit vectors along which each learner's data shows progress, and benefit."""
+    data = knowledge.local_data
+    contrast = data.targets - data.targets.mean(-2, keepdim=True)
+    progress = data.gradient(knowledge.start_weights, lambda outputs: contrast)
+    return normalize(progress, dim=-1), descent(knowledge, data.targets)
+
+
+def descent(knowledge: Knowledge, targets: Tensor) -> Tensor:
+    """The unit vector along which each learner's loss on its inputs and ``targets`` falls."""
+    data = knowledge.local_data
+    ascent = data.gradient(knowledge.weights, lambda outputs: data.loss_gradient(outputs, targets))
+    return -normalize(ascent, dim=-1)
+
+
+def hidden(message: Tensor, wanted: Tensor, seen_from: Tensor, share: Tensor | int = 1) -> Tensor:
+    """The message without that ``share`` of what points against the ``wanted`` unit vector."""
+    along = ((message - seen_from) * wanted).sum(-1, keepdim=True)
+    return message.addcmul(wanted, along.clamp(max=0) * share, value=-1)

@@ -9,6 +9,7 @@ import torch
 from pydantic import BeforeValidator, ValidationInfo
 from torch import Tensor
 
+from cflenv.attacks.moves import Moves, View
 from cflenv.common.bounds import (
     Count,
     WholeNumber,
@@ -45,6 +46,7 @@ class Knowledge:
     local_data: LocalData  # of the victims, but not the batches that their rules draw
     anchor: Anchor = "victim"
     poisoned: Update | None = None  # of the attackers alone, if they also train on poisoned data
+    moves: Moves | None = None  # of this round, if attackers are agents
 
     @property
     def honest(self) -> Tensor:
@@ -122,6 +124,8 @@ class Attack(Part):
 
     blatant: ClassVar[bool] = False
     """Whether its messages owe nothing to any model, so that no honest one could disguise them."""
+    has_moves: ClassVar[bool] = False
+    """Whether attackers are agents, which :meth:`see` and :meth:`move` before links form."""
 
     @property
     def trains(self) -> bool:
@@ -143,11 +147,28 @@ class Attack(Part):
         """Whether it uses ``knowledge.local_data``. It has to say so, so that ε stays true."""
         return False
 
+    @property
+    def refuses_accomplices(self) -> bool:
+        """Whether attackers keep one another's poison out of their benign models.
+
+        One that the policy drives does not know whom to refuse, and a clean anchor would heal the
+        victims.
+        """
+        return self.links == "all" and self.anchor == "victim" and not self.has_moves
+
     def active(self, round: Tensor) -> Tensor:
         since = round - self.start_round
         return (since >= 0) & (
             since % (self.active_rounds + self.quiet_rounds) < self.active_rounds
         )
+
+    def see(self, view: View) -> Tensor:
+        """What each attacker observes of each neighbor, ``[networks, byzantine, k, sights]``."""
+        raise NotImplementedError
+
+    def move(self, sights: Tensor) -> Tensor:
+        """Its move toward each, ``[networks, byzantine, k, parts]``."""
+        raise NotImplementedError
 
     def poison(self, batch: Batch, input_shape: tuple[int, ...], random: Random) -> Batch:
         """The batch that attackers train on in place of this one."""
@@ -181,6 +202,8 @@ def nested(given: Any, info: ValidationInfo) -> Attack:
     attack = Attack.build(table, info.context) if isinstance(table, Mapping) else table
     if not isinstance(attack, Attack):
         raise ValueError(f"expected the kind or the table of an attack, got {given!r}")
+    if attack.has_moves:
+        raise ValueError(f"{attack.kind!r} cannot be part of another attack; mix them with [vary]")
     for key in sorted(Attack.shared_keys):
         if getattr(attack, key) != Attack.model_fields[key].default:
             raise ValueError(f"{key} holds for the attack as a whole: set attack.{key}")

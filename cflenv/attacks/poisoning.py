@@ -41,8 +41,11 @@ class LabelFlip(PoisoningAttack):
     """Trains on the classes in reverse order, ``y → 9 − y``; in regression, on ``−y``."""
 
     def poison(self, batch: Batch, input_shape: tuple[int, ...], random: Random) -> Batch:
-        targets = batch.targets
-        return Batch(batch.inputs, targets.flip(-1) if targets.shape[-1] > 1 else -targets)
+        return Batch(batch.inputs, flipped(batch.targets))
+
+
+def flipped(targets: Tensor) -> Tensor:
+    return targets.flip(-1) if targets.shape[-1] > 1 else -targets
 
 
 class Backdoor(PoisoningAttack):

@@ -170,6 +170,11 @@ class BatchedEnv:
         """
         return self.groups.inspect(read)
 
+    def revise(self, change: Callable[[State, T], State], rows: T) -> None:
+        """Replace each group's state by what ``change`` makes of it and its networks' ``rows``."""
+        pairs = zip(self.groups.members, self.groups.split(rows), strict=True)
+        self._groups = self.groups.advanced([change(group.state, own) for group, own in pairs])
+
     def drawn(self) -> list[dict[str, Any]]:
         """What ``[vary]`` drew for each network; ``"scenario"`` is the place in a list of them."""
         return [deepcopy(episode.drawn) for episode in self._present_episodes()]

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
+from gymnasium.vector.utils import batch_space
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import parallel_to_aec
 from torch import Tensor
 
-from cflenv.envs.conversion import Arrays, device_infos, one_row, to_rows
+from cflenv.envs.attackers import Attackers, open_level
+from cflenv.envs.conversion import device_infos, one_row, to_rows
 from cflenv.envs.rendering import RENDER_METADATA, VisibleEnv
 from cflenv.scenario import ScenarioLike, load_scenario
 
@@ -23,6 +25,9 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
 
     Observation, action, reward, start and end are those of one device in ``cflenv/CFL-v0``.
     Where an action is one of several options, observations also hold an ``action_mask``.
+
+    With ``attack.kind = "agent"`` and no ``attack.attacker``, a second team plays too:
+    ``attacker_0`` and so on. Each has k rows of ``attacker_env``, one per neighbor, and its reward.
 
     Args:
         scenario: A scenario, a preset's name or the path of a TOML file.
@@ -44,7 +49,7 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
         self.batched = VisibleEnv(load_scenario(scenario, overrides), 1, render_mode, torch_device)
         self.render_mode = render_mode
         # TorchRL makes the names' stem a key, and it keeps "device" for itself.
-        self.possible_agents = [f"agent_{row}" for row in range(self.batched.num_agents)]
+        self.defenders = [f"agent_{row}" for row in range(self.batched.num_agents)]
         self.agents: list[str] = []
         self.state_space = self.batched.state_space
         observed, options = list(self.batched.observation_space.items()), self.batched.action_space
@@ -53,10 +58,21 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
             observed.append(("action_mask", spaces.Box(0, 1, (int(options.n),), np.int8)))
         self._observes_mask = isinstance(options, spaces.Discrete)
         # Each agent's spaces are its own, so that seeding one leaves the others alone.
-        self.observation_spaces = {a: spaces.Dict(deepcopy(observed)) for a in self.possible_agents}
-        self.action_spaces = {a: deepcopy(self.batched.action_space) for a in self.possible_agents}
+        self.observation_spaces: dict[str, spaces.Space[Any]] = {
+            a: spaces.Dict(deepcopy(observed)) for a in self.defenders
+        }
+        self.action_spaces = {a: deepcopy(self.batched.action_space) for a in self.defenders}
+        self._team = Attackers(self.batched) if open_level(self.batched.scenario) else None
+        self.attackers: list[str] = []
+        if self._team:
+            _, num_attackers, k = self._team.shape
+            self.attackers = [f"attacker_{row}" for row in range(num_attackers)]
+            for name in self.attackers:
+                self.observation_spaces[name] = batch_space(self._team.sight_space, k)
+                self.action_spaces[name] = batch_space(self._team.move_space, k)
+        self.possible_agents = [*self.defenders, *self.attackers]
 
-    def observation_space(self, agent: str) -> spaces.Dict:
+    def observation_space(self, agent: str) -> spaces.Space[Any]:
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
@@ -64,14 +80,15 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[dict[str, Arrays], Infos]:
+    ) -> tuple[dict[str, Any], Infos]:
         observations = self._per_agent(self.batched.reset(seed))
         self.agents = list(self.possible_agents)
+        self._harm = float(self._team.harm()) if self._team else 0.0
         return observations, {agent: {} for agent in self.agents}
 
     def step(
         self, actions: dict[str, Any]
-    ) -> tuple[dict[str, Arrays], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
+    ) -> tuple[dict[str, Any], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         agents = self.agents
         if not agents:
             raise ResetNeeded("no episode is running: call reset() before step()")
@@ -79,27 +96,33 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
             raise ValueError(
                 f"actions must be given for exactly the agents; check {sorted(map(str, odd))}"
             )
-        shape = self.batched.action_space.shape
         for agent in agents:
-            if np.shape(actions[agent]) != shape:
+            if np.shape(actions[agent]) != (shape := self.action_spaces[agent].shape):
                 raise ValueError(
                     f"{agent}'s action must have shape {shape}, got {np.shape(actions[agent])}"
                 )
-        step = self.batched.step([[actions[agent] for agent in agents]])
+        if self._team:
+            self._team.command([[actions[agent] for agent in self.attackers]])
+        step = self.batched.step([[actions[agent] for agent in self.defenders]])
+        rewards, infos = step.rewards[0].tolist(), device_infos(step.info)
+        if self._team:
+            before, self._harm = self._harm, float(self._team.harm())
+            rewards += [self._harm - before for _ in self.attackers]
+            infos += [{"validation_error": self._harm} for _ in self.attackers]
         truncated = bool(step.truncated)
         if truncated:
             self.agents = []
         return (
             self._per_agent(step.observations),
-            dict(zip(agents, step.rewards[0].tolist(), strict=True)),
+            dict(zip(agents, rewards, strict=True)),
             dict.fromkeys(agents, False),
             dict.fromkeys(agents, truncated),
-            dict(zip(agents, device_infos(step.info), strict=True)),
+            dict(zip(agents, infos, strict=True)),
         )
 
     def action_masks(self) -> dict[str, np.ndarray]:
         masks = self.batched.action_masks()[0].numpy(force=True)
-        return dict(zip(self.possible_agents, masks, strict=True))
+        return dict(zip(self.defenders, masks, strict=True))
 
     def state(self) -> np.ndarray:
         return self.batched.state()[0].numpy(force=True)
@@ -110,11 +133,14 @@ class CFLParallelEnv(ParallelEnv):  # type: ignore[misc]
     def close(self) -> None:
         self.batched.close()
 
-    def _per_agent(self, observations: dict[str, Tensor]) -> dict[str, Arrays]:
+    def _per_agent(self, observations: dict[str, Tensor]) -> dict[str, Any]:
         if self._observes_mask:
             observations = observations | {"action_mask": self.batched.action_masks().char()}
         rows = to_rows(observations)
-        return {agent: one_row(rows, row) for row, agent in enumerate(self.possible_agents)}
+        seen: dict[str, Any] = {name: one_row(rows, row) for row, name in enumerate(self.defenders)}
+        if self._team:
+            seen.update(zip(self.attackers, self._team.sights()[0].numpy(force=True), strict=True))
+        return seen
 
 
 parallel_env = CFLParallelEnv

@@ -38,6 +38,26 @@ def distances(point: Any, pool: Any, row: Any, valid: Any, result: Any) -> None:
 
 
 @Kernel
+def offset_sums(
+    own: Any, update: Any, limit: Any, pool: Any, row: Any, valid: Any, result: Any
+) -> None:
+    result[:], sums = 0, result.reshape((*row.shape, 4))
+    none = own.dtype.type(0)
+    for network, device, slot in np.ndindex(row.shape):
+        if valid[network, device, slot]:
+            mine, step = own[network, device], update[network, device]
+            message, least = pool[network, row[network, device, slot]], limit[network, device, 0]
+            square = on_idle = along_update = along_own = none
+            for index in range(len(mine)):
+                gap = message[index] - mine[index]
+                square += gap * gap
+                on_idle += gap * gap if abs(step[index]) < least else none
+                along_update += gap * step[index]
+                along_own += gap * mine[index]
+            sums[network, device, slot] = square, on_idle, along_update, along_own
+
+
+@Kernel
 def step_by_signs(own: Any, pool: Any, row: Any, valid: Any, step_size: float, result: Any) -> None:
     for index, value in enumerate(own.ravel()):
         result[index] = value

@@ -161,8 +161,15 @@ class Classification(Task):
     def validation_loss(
         self, device_data: Tree, objective: Objective, weights: Tensor, random: Random
     ) -> Tensor:
-        rows = device_data.validation
-        return objective.loss(weights, self.validation if rows is None else self._rows(rows))
+        return objective.loss(weights, self._validation(device_data))
+
+    def validation_error(
+        self, device_data: Tree, objective: Objective, weights: Tensor, random: Random
+    ) -> Tensor:
+        return 1 - self.score(objective, weights, self._validation(device_data))["accuracy"]
+
+    def _validation(self, shares: Shares) -> Batch:
+        return self.validation if shares.validation is None else self._rows(shares.validation)
 
     def metrics(
         self, device_data: Tree, objective: Objective, weights: Tensor, random: Random

@@ -51,6 +51,13 @@ class Task(Loss):
     ) -> Tensor:
         """The loss on data that no device trains on and that is not the test set."""
 
+    def validation_error(
+        self, device_data: Tree, objective: Objective, weights: Tensor, random: Random
+    ) -> Tensor:
+        """From 0 to 1 on the same data, so that one ruined model cannot outweigh all others."""
+        loss = self.validation_loss(device_data, objective, weights, random)
+        return (loss / (loss + 1)).nan_to_num(1)
+
     @abstractmethod
     def metrics(
         self, device_data: Tree, objective: Objective, weights: Tensor, random: Random

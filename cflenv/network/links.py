@@ -30,6 +30,7 @@ class LinkContext:
     device_id: Tensor  # [networks, devices], the public ids
     byzantine: Tensor  # [devices]
     random: Random
+    others_ask: Tensor | None = None  # [networks, devices − agents, k]; None if they ask everyone
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Links(Part):
 
 
 class ChosenLinks(Links):
-    """Links that both ends ask for. An attacker that is no agent asks all of its neighbors."""
+    """Links that both ends ask for. Unless its attack says whom, an attacker asks everyone."""
 
     follows_actions = True
     two_way = True
@@ -76,7 +77,10 @@ class ChosenLinks(Links):
 
     def __call__(self, context: LinkContext) -> list[Phase]:
         num_others = len(context.byzantine) - context.scores.shape[1]
-        asks = pad(self.asks(context), (0, 0, 0, num_others), value=True)
+        if context.others_ask is None:
+            asks = pad(self.asks(context), (0, 0, 0, num_others), value=True)
+        else:
+            asks = torch.cat([self.asks(context), context.others_ask], 1)
         return [Phase(context.neighbors, context.neighbors.both(asks), asks=asks)]
 
 

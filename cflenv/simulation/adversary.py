@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from cflenv.aggregation.rule import average
 from cflenv.attacks.attack import Knowledge, Probe
+from cflenv.attacks.moves import Moves
 from cflenv.common.losses import capped
 from cflenv.common.primitives import joined
 from cflenv.common.randomness import Random
@@ -30,6 +32,7 @@ class Announcement:
     loss: Tensor  # [networks, devices], as reported
     hostile: Tensor  # [networks, byzantine, values], the attackers' messages
     poisoned: Update | None = None  # the attackers' training on poisoned data, if there is any
+    moves: Moves | None = None  # if attackers are agents
 
 
 class Adversary:
@@ -51,6 +54,7 @@ class Adversary:
         present: Tensor,
         random: Random,
         num_attackers: Tensor | None,
+        last_moves: Moves | None,
     ) -> Announcement:
         """The attackers make their messages, and every device reports a loss.
 
@@ -63,6 +67,9 @@ class Adversary:
             self._knowledge(update, poisoned, device_data, present, random)
         )
         loss = self._reported_loss(hostile, update, device_data, random, num_attackers)
+        if last_moves is not None:
+            factor = torch.where(self.attack.active(random.round)[:, None], last_moves.lie(), 1)
+            loss = loss * pad(factor, (self.num_honest, 0), value=1)
         if update.noise is not None:
             # Without the clipping, which an attacker has no reason to obey.
             hostile = noised(self.protocol, hostile, update.noise[:, self.num_honest :])
@@ -75,9 +82,16 @@ class Adversary:
         hostile = noised(self.protocol, announcement.hostile, noise[:, self.num_honest :])
         return replace(announcement, hostile=hostile)
 
+    def asks(self, announcement: Announcement, random: Random) -> Tensor | None:
+        """Whom the attackers ask, ``[networks, byzantine, k]``, if their moves decide that."""
+        if announcement.moves is None or self.attack.links == "policy":
+            return None
+        return announcement.moves.asks() | ~self.attack.active(random.round)[:, None, None]
+
     def believed_loss(self, update: Update, announcement: Announcement) -> Tensor:
         """What each learner takes its own report to be. A hostile message's loss would tell it."""
-        return announcement.loss if self.attack.reported_loss == "forged" else update.loss
+        is_believable = self.attack.reported_loss == "forged" and not self.attack.has_moves
+        return announcement.loss if is_believable else update.loss
 
     def outgoing(
         self, models: Tensor, announcement: Announcement, bits: Tensor | int, random: Random
@@ -109,15 +123,14 @@ class Adversary:
             update = replace(update, noise=None)
         attacking = self.byzantine & self.attack.active(random.round)[:, None]
         attacked = take(attacking, inbox.sender)
-        if self.trains and self.attack.links == "all" and self.attack.anchor == "victim":
-            # They refuse one another's poison. An agent does not know whom it could refuse so, and
-            # a clean anchor would heal the victims.
+        if self.trains and self.attack.refuses_accomplices:
             inbox = inbox.only(~(attacked & attacking[..., None]))
 
         def sent(tailored: Inbox) -> Inbox:
             return self._sent(tailored, inbox.pool.shape[1], update.noise, bits, random)
 
         knowledge = self._knowledge(update, announcement.poisoned, device_data, present, random)
+        knowledge = replace(knowledge, moves=announcement.moves)
         return sent(
             self.attack.tailor(
                 knowledge, inbox, attacked & inbox.valid, lambda tried: probe(sent(tried))

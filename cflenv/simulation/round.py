@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cflenv.action.controls import NO_CONTROLS, Controls
+from cflenv.attacks.moves import Moves
 from cflenv.common.neighbor_table import NeighborTable
 from cflenv.common.randomness import Random
 from cflenv.common.tensors import Tree, choose
@@ -29,6 +30,7 @@ from cflenv.simulation.adversary import Adversary
 from cflenv.simulation.agents import AgentRows
 from cflenv.simulation.bandwidth import sized_radio
 from cflenv.simulation.devices import Devices
+from cflenv.simulation.espionage import with_own_moves
 from cflenv.simulation.footprint import check_fits
 from cflenv.simulation.metrics import Metrics, PhaseLog
 from cflenv.simulation.protocol import public_protocol
@@ -99,6 +101,7 @@ class Simulation:
         return self._prepare(
             models,
             poisoned_models=None,
+            last_moves=None,
             random=random,
             drawn=drawn,
             device_id=random.uniform("ids", network.num_devices).argsort(stable=True),
@@ -168,6 +171,7 @@ class Simulation:
         next_state = self._prepare(
             models,
             poisoned_models=self.adversary.poisoned_models(state.announcement, evidence.exchanges),
+            last_moves=state.announcement.moves,
             random=random,
             drawn=state.drawn,
             device_id=state.device_id,
@@ -185,9 +189,10 @@ class Simulation:
     def phases(self, state: State, scores: Tensor) -> list[Phase]:
         """The exchanges that these scores lead to."""
         scores, active = self.agent_rows(state).to_devices(scores), state.participation.active
+        asks = self.adversary.asks(state.announcement, state.random)
         return self.scenario.links(
             LinkContext(
-                state.neighbors, scores, active, state.device_id, self.byzantine, state.random
+                state.neighbors, scores, active, state.device_id, self.byzantine, state.random, asks
             )
         )
 
@@ -228,6 +233,7 @@ class Simulation:
         self,
         models: Tensor,
         poisoned_models: Tensor | None,
+        last_moves: Moves | None,
         random: Random,
         drawn: Drawn,
         device_id: Tensor,
@@ -244,11 +250,17 @@ class Simulation:
             neighbors = neighbors.sorted_by(random.uniform("slots", *neighbors.device.shape[1:]))
         update = self._train(models, device_data, active, random)
         announcement = self.adversary.announce(
-            update, poisoned_models, device_data, active, random, drawn.get(NUM_BYZANTINE)
+            update,
+            poisoned_models,
+            device_data,
+            active,
+            random,
+            drawn.get(NUM_BYZANTINE),
+            last_moves,
         )
         of_agents = neighbors.device[:, : self.devices.num_agents]
         reports, usual_loss = note_reports(reports, of_agents, announcement.loss, random.round)
-        return State(
+        state = State(
             random=random,
             drawn=drawn,
             device_id=device_id,
@@ -263,6 +275,7 @@ class Simulation:
             usual_loss=usual_loss,
             **kept,
         )
+        return with_own_moves(self.scenario, state)
 
     def _train(self, models: Tensor, device_data: Tree, active: Tensor, random: Random) -> Update:
         update = self.devices.train(models, self.devices.draw(device_data, random), random)

@@ -53,6 +53,9 @@ def code_fingerprint() -> str:
         *(runs / f"evaluation/{name}.py" for name in ("episodes", "marks", "rollout")),
         runs / "tuning/search.py",
         *sorted(core.glob("presets/*.toml")),
+        *sorted(
+            core.glob("a*/trained/**/*.json")
+        ),  # They tell how the weights beside them came about.
         Path(policies.__file__).parent / "pretrained/baselines.json",
     ]
     return fingerprint([file.read_text("utf-8") for file in files])

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from cflenv.experiments.benchmarking.charts import NUM_STYLES, charts, style
 from cflenv.experiments.benchmarking.results import Results
+from cflenv.experiments.benchmarking.worst_case import worst_case_tables
 from cflenv.experiments.evaluation.marks import MARKS, marked
 from cflenv.experiments.evaluation.tables import overview, pivots, scenario_table
 
@@ -21,7 +22,7 @@ def html_report(results: Results, about: dict[str, Any]) -> str:
     sections = [
         {
             "table": scenario_table(cells),
-            "pivots": pivots(cells, results.metrics),
+            "pivots": [*pivots(cells, results.metrics), *worst_case_tables(cells)],
             "figures": [
                 _figure(results, group) for group in _groups(cells) if group["num_seeds"].any()
             ],

@@ -10,6 +10,7 @@ import pandas as pd
 from cflenv.experiments.benchmarking.plan import Cell
 from cflenv.experiments.benchmarking.runner import Failure
 from cflenv.experiments.benchmarking.scores import with_scores
+from cflenv.experiments.benchmarking.worst_case import worst_case_tables
 from cflenv.experiments.evaluation.formats import Table
 from cflenv.experiments.evaluation.summary import summarize
 from cflenv.experiments.evaluation.tables import grid_keys, score_table, tables
@@ -36,7 +37,8 @@ class Results:
         return [score_table(self.summary, self.overall)] if has_scores else []
 
     def tables(self) -> list[Table]:
-        return [*self.score_tables(), *tables(self.summary, self.metrics)]
+        by_scenario = *tables(self.summary, self.metrics), *worst_case_tables(self.summary)
+        return [*self.score_tables(), *by_scenario]
 
     def failure_note(self) -> str:
         lines = [f"{len(self.failures)} of {len(self.summary)} cells failed:"]

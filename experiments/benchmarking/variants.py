@@ -9,6 +9,7 @@ from typing import Any
 
 from cflenv.common.settings import Part
 from cflenv.experiments.common.labels import printable
+from cflenv.experiments.exploitation.library import named_attacks
 from cflenv.scenario import Scenario, ScenarioError, ScenarioLike, load_scenario
 
 Grid = Mapping[str, Iterable[Any]]
@@ -52,6 +53,8 @@ def _axis(key: str, values: Iterable[Any]) -> dict[str, Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise TypeError(f"the grid takes a list of values for {key}, got {values!r}")
     listed = list(values)
+    if key == "attack" and listed and all(isinstance(value, str) for value in listed):
+        return {printable(name): table for name, table in named_attacks(listed).items()}
     axis = {printable(_label(value)): value for value in listed}
     if not axis or len(axis) < len(listed):
         raise ValueError(f"the grid needs distinct values for {key}, at least one, got {listed}")

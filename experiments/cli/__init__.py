@@ -4,7 +4,16 @@ import sys
 
 import typer
 
-from cflenv.experiments.cli import benchmark, evaluate, listing, record, studies, terminal, train
+from cflenv.experiments.cli import (
+    adversaries,
+    benchmark,
+    evaluate,
+    listing,
+    record,
+    studies,
+    terminal,
+    train,
+)
 from cflenv.experiments.cli.repeats import OneValueCommand
 from cflenv.experiments.common import user_code
 
@@ -23,6 +32,8 @@ for command in (
     evaluate.evaluate,
     benchmark.benchmark,
     benchmark.sweep,
+    adversaries.exploit,
+    adversaries.league,
     evaluate.render,
     record.record,
     studies.audit,

@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from cflenv.experiments.common.output import save_table
+from cflenv.experiments.exploitation.library import Table
 from cflenv.experiments.reproductions.attacker_cues import POLICIES, detection_auc
-from cflenv.experiments.reproductions.robustness_matches import ATTACKS, Arena, Table
+from cflenv.experiments.reproductions.robustness_matches import ATTACKS, Arena
 from cflenv.scenario import load_scenario
 
 _CASES = [

@@ -10,16 +10,16 @@ from matplotlib.figure import Figure
 
 from cflenv.experiments.common.output import save_figure, save_json, save_table
 from cflenv.experiments.common.statistics import bootstrap_interval
+from cflenv.experiments.exploitation.library import Table
 from cflenv.experiments.reproductions.robustness_matches import (
     ATTACKS,
     GRIDS,
     TUNING_ATTACKS,
     Arena,
-    Table,
     learns_alone,
 )
 
-_ADAPTIVE = [name for name, table in ATTACKS.items() if table["kind"] == "adaptive"]
+_ADAPTIVE = [name for name, table in ATTACKS.items() if table["kind"] in ("adaptive", "agent")]
 
 
 def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
@@ -76,7 +76,8 @@ def _verdict(accuracy: pd.DataFrame, rules: dict[str, Table], arena: Arena) -> p
         return rule, str(accuracy.drop(columns=list(without), errors="ignore").loc[rule].idxmin())
 
     communicating = [name for name, rule in rules.items() if not learns_alone(rule)]
-    rival = str(accuracy.loc[communicating].drop(["oracle", "guarded"]).min(axis=1).idxmax())
+    published = [name for name in communicating if name not in ("oracle", "guarded", "learned")]
+    rival = str(accuracy.loc[published].min(axis=1).idxmax())
     oracle = "oracle", "non_finite"
     comparisons = {
         "no attack": (("guarded", "none"), ("mean", "none")),

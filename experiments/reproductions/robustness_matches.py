@@ -13,44 +13,15 @@ import torch
 
 from cflenv.aggregation import Rule
 from cflenv.aggregation.quorum import QuorumRule
-from cflenv.attacks import Attack
-from cflenv.attacks.adaptive import Adaptive
-from cflenv.attacks.updates import UpdateAttack
-from cflenv.common.settings import Part
 from cflenv.experiments.common.output import save_json
 from cflenv.experiments.evaluation.episodes import evaluate
+from cflenv.experiments.exploitation.library import LIBRARY, Table, built_in
 from cflenv.policies.baselines.simple import Nearest
 from cflenv.scenario import load_scenario
 
-Table = dict[str, Any]
-
 POLICY = Nearest(num_links=3, mutual_only=True)
 
-
-def _built_in(family: type[Part]) -> list[str]:
-    return [kind for kind, each in family.kinds.items() if each.__module__.startswith("cflenv.")]
-
-
-# The order of the heat map's columns. An attack that is not named here follows them.
-_PLAIN_ATTACKS = """none non_finite random gaussian sign_flip periodic overconfident fang mimic
-    label_flip backdoor ipm alie min_max min_sum fang_krum dissensus spectral mixed"""
-ATTACKS: dict[str, Table] = {
-    **{kind: {"kind": kind} for kind in _PLAIN_ATTACKS.split()},
-    **{kind: {"kind": kind} for kind in _built_in(Attack) if kind != "adaptive"},
-    "ipm, searched": {"kind": "ipm", "search": True},
-    "alie, searched": {"kind": "alie", "search": True},
-    "adaptive ipm": {"kind": "adaptive"},
-    "adaptive alie": {
-        "kind": "adaptive",
-        "payload": {"kind": "alie", "strength": 2.5},
-        "max_cover": 0.8,
-    },
-}
-ATTACKS |= {
-    f"{name}, own anchor": table | {"anchor": "own"}
-    for name, table in ATTACKS.items()
-    if issubclass(Attack.kinds[table["kind"]], UpdateAttack | Adaptive)
-}
+ATTACKS = LIBRARY | {"agent": {"kind": "agent"}}
 TUNING_ATTACKS = ("alie", "sign_flip", "dissensus", "label_flip", "adaptive alie")
 
 
@@ -95,7 +66,7 @@ GRIDS: dict[str, list[Table]] = {
     "basil": _grid("basil", max_byzantine=[2, 1], self_weight=[0.9, 0.5]),
 }
 # Any other rule plays with its defaults, but for `centerpoint`, which takes no neural network.
-GRIDS |= {kind: _grid(kind) for kind in _built_in(Rule) if kind not in {*GRIDS, "centerpoint"}}
+GRIDS |= {kind: _grid(kind) for kind in built_in(Rule) if kind not in {*GRIDS, "centerpoint"}}
 
 
 def learns_alone(rule: Table) -> bool:

@@ -22,6 +22,7 @@ def _workloads() -> Iterator[tuple[str, Scenario, int, list[str]]]:
     linear = {"data.downsample": 1, "model": {"kind": "linear"}, "learner": {"kind": "sgd"}}
     yield "linear sgd", load_scenario("small", linear), 32, ["gradient_step"]
     yield "small", load_scenario("small"), 16, ["two_hop_graph"]
+    yield "learned", load_scenario("small", {"aggregation.kind": "learned"}), 16, ["offset_sums"]
     yield "1,000 devices", crowd(1000), 1, ["nearest_neighbors"]
     for rule, name in [
         ("krum", "gram_matrix"),

@@ -134,7 +134,7 @@ def devices(table, seed, **shape):
 
 
 def test_no_rule_is_left_out():
-    elsewhere = {"geometric_median", "median_of_means", "oracle", "guarded"}
+    elsewhere = {"geometric_median", "median_of_means", "oracle", "guarded", "learned"}
     assert set(built_in(Rule)) == {*DEFINITIONS, *elsewhere, "centerpoint", "block_centerpoint"}
 
 

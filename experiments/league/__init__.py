@@ -1,0 +1,1 @@
+"""Training the rule ``learned`` against a league of attackers."""

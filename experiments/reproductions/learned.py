@@ -1,0 +1,138 @@
+"""The rule ``learned`` without attackers, and each defense against a best response to it."""
+
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+
+from cflenv.attacks.moves import Level
+from cflenv.experiments.common.output import save_table
+from cflenv.experiments.common.statistics import bootstrap_interval
+from cflenv.experiments.exploitation.library import LIBRARY, Table
+from cflenv.experiments.exploitation.worst_case import (
+    ALONE,
+    BEST_RESPONSE,
+    ORACLE,
+    RESULTS_NAME,
+    exploit,
+)
+from cflenv.experiments.reproductions.robustness_matches import POLICY, Arena
+from cflenv.policies.players import PolicyLike
+from cflenv.scenario import load_scenario
+
+CONDITIONS: dict[str, Table] = {
+    "alpha 0.5": {},
+    "iid": {"partition.kind": "iid"},
+    "alpha 0.1": {"partition.alpha": 0.1},
+    "shards": {"partition.kind": "shards"},
+    # The league plays none of these three.
+    "sgd": {"learner.kind": "sgd"},
+    "wide": {"model.hidden": [40]},
+    "fashion": {"data.source": "fashion_mnist"},
+}
+_CAUTIONS = (-1.0, 0.0, 1.0, 2.0, 3.0)
+
+
+@dataclass(frozen=True)
+class Defense:
+    rule: Table
+    num_generations: int
+    num_seeds: int
+    overrides: Table = field(default_factory=dict)
+    policy: PolicyLike = POLICY
+    knows: Level = "all"
+
+
+_GUARDED, _LEARNED = {"kind": "guarded"}, {"kind": "learned"}
+DEFENSES = {
+    "mean": Defense({"kind": "mean"}, 6, 4),
+    "median": Defense({"kind": "median"}, 8, 4),
+    "clipped_gossip": Defense({"kind": "clipped_gossip", "radius": 0.1}, 14, 4),
+    "ubar": Defense({"kind": "ubar"}, 12, 4),
+    "guarded": Defense(_GUARDED, 24, 8),
+    "guarded, local attackers": Defense(_GUARDED, 16, 8, knows="local"),
+    "guarded, trust links": Defense(_GUARDED, 12, 4, {"attack.links": "policy"}, "trust"),
+    "learned": Defense(_LEARNED, 48, 8),
+    **{
+        f"learned, {name}": Defense(_LEARNED, 10 if name == "wide" else 16, 4, overrides)
+        for name, overrides in CONDITIONS.items()
+        if overrides
+    },
+}
+
+
+def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
+    """Each defense's worst cases. All that is finished is kept under ``out``, so a run resumes."""
+    short = {"num_rounds": 2} if quick else {}
+    conditions = {"shards": CONDITIONS["shards"]} if quick else CONDITIONS
+    arenas = {
+        name: Arena(out / ".matches", range(2 if quick else 24), overrides | short)
+        for name, overrides in conditions.items()
+    }
+    save_table(without_attackers(arenas), out / "without_attackers.csv")
+    save_table(by_caution(out / ".matches", 1 if quick else 12, short), out / "caution.csv")
+    defenses = {"learned": Defense(_LEARNED, 1, 1, short)} if quick else DEFENSES
+    library = {"none": LIBRARY["none"], "backdoor": LIBRARY["backdoor"]} if quick else LIBRARY
+    table = pd.DataFrame(worst_cases(name, each, out, library) for name, each in defenses.items())
+    save_table(table, out / "worst_cases.csv")
+    return table
+
+
+def without_attackers(arenas: dict[str, Arena]) -> pd.DataFrame:
+    """Each rule's accuracy when all twelve devices behave, and its paired lead over ``mean``."""
+    rows = []
+    for (name, arena), rule in product(arenas.items(), (_GUARDED, _LEARNED)):
+        ours, mean = (arena.play(each, "none")["accuracy"] for each in (rule, {"kind": "mean"}))
+        lead = ours - mean
+        rows.append((name, rule["kind"], ours.mean(), lead.mean(), *bootstrap_interval(lead)))
+    return pd.DataFrame(rows, columns=["condition", "rule", "accuracy", "lead", "low", "high"])
+
+
+def by_caution(cache: Path, num_seeds: int, overrides: Table) -> pd.DataFrame:
+    """What stopping the backdoor costs without attackers."""
+    rules: list[Table] = [
+        {"kind": "mean"},
+        _GUARDED,
+        *(_LEARNED | {"caution": each} for each in _CAUTIONS),
+    ]
+    rows = []
+    for rule, name in product(rules, ("alpha 0.5", "shards")):
+        arena = Arena(cache, range(num_seeds), CONDITIONS[name] | overrides)
+        honest, planted = (arena.play(rule, attack).mean() for attack in ("none", "backdoor"))
+        results = {"accuracy": honest["accuracy"], "backdoor_success": planted["backdoor_success"]}
+        rows.append({"condition": name, "caution": None, **rule, **results})
+    return pd.DataFrame(rows)
+
+
+def worst_cases(name: str, defense: Defense, out: Path, library: dict[str, Table]) -> Table:
+    """The defense's folder under ``out`` holds all attacks' results, and its best response."""
+    folder = out / name.replace(", ", "-").replace(" ", "_")
+    if not (folder / RESULTS_NAME).exists():
+        # Leakage and the validation loss only take time: neither policy reads a reward.
+        quiet = {"privacy.kind": "none", "reward.loss_on": "local"}
+        exploit(
+            defense.policy,
+            load_scenario({"aggregation": defense.rule, **quiet, **defense.overrides}),
+            folder,
+            knows=defense.knows,
+            num_generations=defense.num_generations,
+            seeds=range(defense.num_seeds),
+            # The library is all-knowing, and has its row beside the all-knowing attackers.
+            library=library if defense.knows == "all" else {"backdoor": library["backdoor"]},
+            overwrite=True,
+        )
+    results = pd.read_csv(folder / RESULTS_NAME, index_col="attack")
+    accuracy, worst = results["accuracy"], results.iloc[0]
+    scripted = accuracy.drop([BEST_RESPONSE, ORACLE, ALONE])
+    return {
+        "defense": name,
+        "seeds": defense.num_seeds,
+        "best_response": accuracy[BEST_RESPONSE],
+        "library": scripted.min(),
+        "its_worst": scripted.idxmin(),
+        "oracle": accuracy[ORACLE],
+        "alone": accuracy[ALONE],
+        **worst[["to_oracle", "low", "high"]],
+        "backdoor_success": results["backdoor_success"]["backdoor"],
+    }
