@@ -25,7 +25,7 @@ from cflenv.policies.shipped import tuned_baseline, tuned_for
 from cflenv.scenario import Scenario, ScenarioLike
 
 SUITE = ("paper", "small", "liars", "stealth", "private", "vehicular", "meta", "city")
-CHALLENGE = ("matching", "crowded", "wild")
+CHALLENGE = ("matching", "crowded", "wild", "arena")
 MAX_TESTS = 10_000
 _TUNED_HERE = "tuned for this scenario, by this benchmark"
 

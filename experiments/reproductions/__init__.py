@@ -9,6 +9,7 @@ from cflenv.common.names import unknown
 STUDIES = {
     "ablations": "What the graph network, our features, link choice and screening each add.",
     "attackers": "Whether anything but its attack exposes an attacker, and what more of them do.",
+    "challenge": "The challenge tasks' ladders, and what PPO, the graph and memory each add.",
     "learned": "The rule `learned`, and other defenses, against attackers trained on each.",
     "meta": "Adaptation to unseen tasks: the meta-learned initializer against SGD's model.",
     "odeyomi": "Odeyomi's Figures 1 to 5, with a verdict on each claim.",

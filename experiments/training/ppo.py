@@ -123,6 +123,7 @@ def train(
         if tutor and not progress:
             with provenance.read.watching():
                 method.teach(policy, tutor, _seed(seed, num_episodes))
+            save_policy(model, out / run_folder.IMITATION_NAME, _origin(recipe, 0))
             save_progress()
         model.set_logger(_logger(out, tensorboard))
         for episode in range(len(curve), num_episodes):
@@ -215,8 +216,11 @@ def _logger(out: Path, tensorboard: bool) -> Logger:
     return Logger(None, [TensorBoardOutputFormat(str(out / run_folder.LOG_NAME))])
 
 
+def _origin(recipe: Recipe, steps_done: float) -> dict[str, Any]:
+    return recipe | {"steps_done": steps_done, "versions": versions()}
+
+
 def _publish(model: Model, scenario: Scenario, recipe: Recipe, curve: Curve, out: Path) -> None:
-    origin = recipe | {"steps_done": curve[-1]["steps"], "versions": versions()}
-    save_policy(model, out, origin)
+    save_policy(model, out, _origin(recipe, curve[-1]["steps"]))
     scenario.save(out / run_folder.SCENARIO_NAME)
     save_table(pd.DataFrame(curve), out / run_folder.CURVE_NAME)

@@ -8,12 +8,13 @@ from cflenv.policies.checkpoints import SETTINGS_NAME, WEIGHTS_NAME
 from cflenv.scenario import Scenario
 
 SCENARIO_NAME, CURVE_NAME, FIGURE_NAME = "scenario.toml", "learning_curve.csv", "learning_curve.png"
-LOG_NAME = "tensorboard"
+LOG_NAME, IMITATION_NAME = "tensorboard", "imitation"
 # Stands in for the progress file until there is some progress.
 _MARK = ".training"
 # The progress comes first, so that a kill in the middle of a move leaves no half run to resume.
 _RUN_NAMES = (
-    *(PROGRESS_NAME, SETTINGS_NAME, WEIGHTS_NAME, SCENARIO_NAME, CURVE_NAME, FIGURE_NAME, LOG_NAME),
+    *(PROGRESS_NAME, SETTINGS_NAME, WEIGHTS_NAME, SCENARIO_NAME, CURVE_NAME, FIGURE_NAME),
+    *(LOG_NAME, IMITATION_NAME),
     # A comparison of the earlier policy would pass for one of the new.
     *("summary.csv", "episodes.csv", "rounds.csv", "evaluation.json", "results.png"),
 )

@@ -43,6 +43,7 @@ class Pairing(Baseline):
         "period": (0, 2, 4, 8),
         "max_distance": (0.25, 0.3, 0.37, 0.45, 1.0),
         "max_ratio": (1.5, 2.0, 3.0, 100.0),
+        "stranger_weight": (0.25, 0.5, 1.0),
         "margin_db": (-3.0, 0.0, 3.0, 6.0, 10.0, 15.0),
         "min_headroom_db": (-30.0, -9.0, -4.0, 0.0, 4.0),
         "headroom_weight": (0.0, 0.1, 0.3, 1.0),
@@ -61,6 +62,8 @@ class Pairing(Baseline):
     """It shuns a neighbor whose last message was farther than this, or mostly refused."""
     max_ratio: Positive = 100.0
     """And one whose last message was this many times as far as those that it knows of."""
+    stranger_weight: Fraction = 1.0
+    """Where it chooses weights, that of a neighbor on which it knows of no record."""
     margin_db: Real = 0.0
     """On shared bands, it sends the most bits that fit this far below the SINR that it expects."""
     min_headroom_db: Real = 0.0
@@ -78,6 +81,7 @@ class Pairing(Baseline):
     def grid_for(self, scenario: Scenario) -> dict[str, tuple[Any, ...]]:
         idle = [] if scenario.network.num_byzantine else ["max_distance", "max_ratio"]
         idle += [] if scenario.radio.num_bands else ["min_headroom_db", "headroom_weight"]
+        idle += [] if "weights" in scenario.action.controls else ["stranger_weight"]
         idle += [] if "bits" in scenario.action.controls else ["margin_db"]
         idle += [] if "power" in scenario.action.controls else ["inversion"]
         return {name: values for name, values in self.grid.items() if name not in idle}
@@ -103,6 +107,7 @@ class Pairing(Baseline):
             asks, sinr = self.choose(links, torch.tensor(observations["node_id"]), rates())
             needed = unscaled_power(links["power"][:, 0])
             levels = {
+                "weights": torch.where(self._is_known(links), 1, self.stranger_weight),
                 "power": inverting_level(scenario, needed, self.inversion),
                 "bits": rates().best_level(sinr / 10 ** (self.margin_db / 10))[:, 0],
             }
@@ -118,11 +123,16 @@ class Pairing(Baseline):
         merit = self._merit(own, self._is_suspect(own), degree, sinr, rates)
         return best_slot(merit[:, 0], ids[:, slots]), sinr
 
+    def _is_known(self, links: Links) -> Tensor:
+        """Of its own neighbors, ``[rows, k]``."""
+        return links["familiarity"][:, 0] > 0
+
     def _is_suspect(self, links: Links) -> Tensor:
         distance, is_known = links["distance"], links["familiarity"] > 0
         usual = distance.sum((1, 2), True) / is_known.sum((1, 2), True)
         is_far = (distance > self.max_distance) | (distance > self.max_ratio * usual)
-        return is_known & (is_far | (links["acceptance"] < 0.5))
+        # A verdict is at most the weight that the message was given.
+        return is_known & (is_far | (links["acceptance"] < self.stranger_weight / 2))
 
     def _merit(
         self, links: Links, is_suspect: Tensor, degree: Tensor, sinr: Tensor, rates: Rates
@@ -158,6 +168,12 @@ class LocalMatching(Pairing):
         sent = peers.opposite(heard)
         merit = self._merit(links, is_suspect, degree, heard.minimum(sent), rates)
         return greedy_matching(peers, merit)[:, 0], sent[:, :1]
+
+    def _is_known(self, links: Links) -> Tensor:
+        node = links["target"].long().flatten(1)
+        records = torch.zeros(node.shape[0], 1 + links["target"].shape[1])
+        records.scatter_add_(1, node + 1, links["familiarity"].flatten(1))
+        return records.gather(1, node[:, : links["target"].shape[-1]] + 1) > 0
 
 
 def _expected_sinr(links: Links, rates: Rates) -> Tensor:
