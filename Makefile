@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-processes test-oldest install peers
+.PHONY: demo test test-processes install peers
 
 demo: install
 	$(BIN)/cflenv demo
@@ -16,14 +16,6 @@ test: install
 test-processes: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[ray]"
 	$(BIN)/pytest -m processes tests/experiments
-
-# The oldest versions that pyproject.toml allows. TorchRL needs a newer torch, so its test is skipped.
-test-oldest:
-	$(PYTHON) -m venv --clear .oldest
-	.oldest/bin/pip install --quiet uv
-	.oldest/bin/uv pip install --quiet --python .oldest --resolution lowest-direct --editable ".[tensorboard]"
-	.oldest/bin/pip install --quiet hypothesis markdown-it-py pytest
-	.oldest/bin/pytest
 
 install: .venv/installed
 

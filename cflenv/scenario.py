@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Self
 
 import tomli_w
 from pydantic import (
@@ -127,7 +127,7 @@ class Scenario(Settings):
         network = self.network
         return network.num_devices if self.attack.links == "policy" else network.num_honest
 
-    def override(self, overrides: Mapping[str, Any]) -> "Scenario":
+    def override(self, overrides: Mapping[str, Any]) -> Scenario:
         """A copy with other values, keyed like ``"attack.kind"``. A whole part may be given too.
 
         A new ``kind`` drops the old kind's own settings, and keeps those that all kinds share.
@@ -138,12 +138,12 @@ class Scenario(Settings):
         """
         return self._overridden(overrides, Path())
 
-    def fixed(self, values: Mapping[str, Any], folder: Path = Path()) -> "Scenario":
+    def fixed(self, values: Mapping[str, Any], folder: Path = Path()) -> Scenario:
         """A copy in which nothing varies, with these overrides."""
         plain = self.model_copy(update={"vary": Vary()}) if self.vary else self
         return plain._overridden(values, folder) if values else plain
 
-    def cases(self) -> list["Scenario"]:
+    def cases(self) -> list[Scenario]:
         """A scenario for each combination of kinds and the like that an episode can draw.
 
         Training's come first. Settings in which the networks of a batch can differ are middling.
@@ -168,7 +168,7 @@ class Scenario(Settings):
         self.mobility.check(self.network)
         self.clock.timing(self.network.round_s, self.radio.max_delay_s)
 
-    def _overridden(self, overrides: Mapping[str, Any], folder: Path) -> "Scenario":
+    def _overridden(self, overrides: Mapping[str, Any], folder: Path) -> Scenario:
         fields: dict[str, Any] = dict(self)
         if self.vary.scenarios and not any(replaces_scenarios(*each) for each in overrides.items()):
             inner = {key: value for key, value in overrides.items() if key != "name"}
@@ -211,7 +211,7 @@ class Scenario(Settings):
         return _plain(dict(self) | {"vary": self.vary.written() or None}, "")
 
     @staticmethod
-    def from_dict(table: Mapping[str, Any], folder: Path = Path()) -> "Scenario":
+    def from_dict(table: Mapping[str, Any], folder: Path = Path()) -> Scenario:
         """The inverse of :meth:`to_dict`. Relative paths start from ``folder``."""
         settings = dict(table)
         version = settings.pop("format_version", FORMAT_VERSION)
@@ -228,7 +228,7 @@ class Scenario(Settings):
         write_atomically(Path(path), tomli_w.dumps(self.to_dict()).encode())
 
 
-ScenarioLike: TypeAlias = Scenario | str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
+type ScenarioLike = Scenario | str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
 
 
 def presets() -> dict[str, str]:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, cast
 
 import torch
 from gymnasium import spaces
@@ -28,7 +28,6 @@ SETTINGS_NAME = "policy.json"
 WEIGHTS_NAME = "policy.safetensors"
 MAX_FILE_BYTES = 1_000_000_000
 
-T = TypeVar("T")
 GraphPolicy = GNNPolicy | EdgeActorCritic
 
 
@@ -141,7 +140,7 @@ def _read(folder: Path) -> tuple[_Description, dict[str, Tensor]]:
     return _parse(folder / SETTINGS_NAME, _description), _parse(folder / WEIGHTS_NAME, _weights)
 
 
-def _parse(path: Path, parser: Callable[[bytes], T]) -> T:
+def _parse[T](path: Path, parser: Callable[[bytes], T]) -> T:
     try:
         return parser(read_limited(path, MAX_FILE_BYTES))
     except ValidationError as error:

@@ -6,7 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
-from torch_geometric.nn import DenseGCNConv, DenseSAGEConv
+
+from cflenv.policies.convolutions import DenseGCNConv, DenseSAGEConv
 
 Layer = Literal["rank", "attention", "gcn", "plain_gcn", "mlp"]
 

@@ -1,7 +1,7 @@
 """The rules on their own, without a simulation."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ from cflenv.common.primitives import MAX_NORM, is_bounded
 from cflenv.common.randomness import Random
 from cflenv.common.settings import explain
 from cflenv.common.types import Inbox
-
-Vector = TypeVar("Vector", Tensor, np.ndarray)
 
 _ONLY_SIMULATED = {
     **dict.fromkeys(
@@ -32,7 +30,7 @@ class _PlainWeights:
         return weights
 
 
-def aggregate(
+def aggregate[Vector: (Tensor, np.ndarray)](
     rule: str | Rule,
     own: Vector,
     received: Any,

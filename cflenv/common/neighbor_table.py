@@ -38,7 +38,7 @@ class NeighborTable:
         notes = self.notes.gather(2, self._per_note(self._column(sender)))
         return dict(zip(self.names, notes.unbind(-1), strict=True))
 
-    def write(self, sender: Tensor, heard: Tensor, notes: dict[str, Tensor]) -> "NeighborTable":
+    def write(self, sender: Tensor, heard: Tensor, notes: dict[str, Tensor]) -> NeighborTable:
         """New tables, with all of the notes on each ``heard`` sender replaced."""
         capacity, senders = self.notes.shape[2] - 2, self.sender
         column = torch.where(heard, self._column(sender), capacity)

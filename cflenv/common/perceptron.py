@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from pydantic import BaseModel, ValidationError
@@ -17,8 +17,6 @@ from cflenv.common.settings import explain
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 100_000_000
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +94,7 @@ def _files(folder: Path, stem: str) -> tuple[Path, Path]:
     return folder / f"{stem}.json", folder / f"{stem}.safetensors"
 
 
-def _parsed(path: Path, parser: Callable[[bytes], T]) -> T:
+def _parsed[T](path: Path, parser: Callable[[bytes], T]) -> T:
     try:
         return parser(read_limited(path, MAX_FILE_BYTES))
     except ValidationError as error:

@@ -35,7 +35,7 @@ class Random:
     key: Tensor  # [networks]
     round: Tensor  # [networks]
 
-    def at_round(self, round: Tensor | int) -> "Random":
+    def at_round(self, round: Tensor | int) -> Random:
         return Random(self.key, torch.zeros_like(self.round) + round)
 
     def uniform_at(self, stream: str, counters: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import cache, lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import optree
 import torch
@@ -12,10 +12,8 @@ from torch import Tensor
 Tree = Any
 """A pytree: ``None``, a tensor with one row per network, or a dataclass, dict or tuple of such."""
 
-T = TypeVar("T")
 
-
-def map_tree(function: Callable[..., Any], tree: T, *others: T) -> T:
+def map_tree[T](function: Callable[..., Any], tree: T, *others: T) -> T:
     """Apply ``function`` to the matching tensors of pytrees of one structure."""
 
     def on_leaf(leaf: Any, *rest: Any) -> Any:

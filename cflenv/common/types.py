@@ -17,7 +17,7 @@ class Batch:
     inputs: Tensor  # [..., samples, features]
     targets: Tensor  # [..., samples, outputs]
 
-    def split(self, size: int) -> list["Batch"]:
+    def split(self, size: int) -> list[Batch]:
         if size >= self.inputs.shape[-2]:
             return [self]
         pairs = zip(self.inputs.split(size, -2), self.targets.split(size, -2), strict=True)
@@ -53,10 +53,10 @@ class Inbox:
         """A copy of every message, ``[networks, devices, slots, values]``, with 0 where invalid."""
         return torch.where(self.valid[..., None], take(self.pool, self.row), 0)
 
-    def only(self, keep: Tensor) -> "Inbox":
+    def only(self, keep: Tensor) -> Inbox:
         return replace(self, valid=self.valid & keep)
 
-    def of(self, devices: slice) -> "Inbox":
+    def of(self, devices: slice) -> Inbox:
         slots = (self.row, self.sender, self.age, self.valid)
         return Inbox(self.pool, *(each[:, devices] for each in slots))
 

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from cflenv.action import Decision, as_actions, as_scores
 from cflenv.common.randomness import episode_key
-from cflenv.common.tensors import T
 from cflenv.common.torch_settings import standard_settings
 from cflenv.privacy import Evidence
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
@@ -163,14 +162,14 @@ class BatchedEnv:
         """Ground truth for a central critic, a row per network; see docs/environment.md."""
         return self.inspect(central_state)
 
-    def inspect(self, read: Callable[[Simulation, State], T]) -> T:
+    def inspect[T](self, read: Callable[[Simulation, State], T]) -> T:
         """What ``read`` finds in the present state: tensors with a row per network.
 
         It is called for each of :attr:`groups`, and must give all of them the same shapes.
         """
         return self.groups.inspect(read)
 
-    def revise(self, change: Callable[[State, T], State], rows: T) -> None:
+    def revise[T](self, change: Callable[[State, T], State], rows: T) -> None:
         """Replace each group's state by what ``change`` makes of it and its networks' ``rows``."""
         pairs = zip(self.groups.members, self.groups.split(rows), strict=True)
         self._groups = self.groups.advanced([change(group.state, own) for group, own in pairs])

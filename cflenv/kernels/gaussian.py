@@ -6,7 +6,7 @@ import numpy as np
 
 from cflenv.kernels.prefetch import prefetch
 from cflenv.kernels.products import add_gradient
-from cflenv.kernels.switch import Avx512Kernel, Kernel
+from cflenv.kernels.switch import Kernel, TiledKernel
 
 _ONE = np.float32(1)
 
@@ -27,7 +27,7 @@ def variance(messages: Any, prior_variance: float, result: Any) -> None:
             variances[row, i] = prior / (messages[row, 1, i] + _ONE)
 
 
-@Avx512Kernel
+@TiledKernel
 def natural_step(
     messages: Any, inputs: Any, errors: Any, bias: bool, rate: float, result: Any
 ) -> None:

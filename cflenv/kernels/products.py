@@ -9,11 +9,13 @@ import numpy as np
 
 from cflenv.kernels.compiler import compiled
 from cflenv.kernels.prefetch import prefetch
-from cflenv.kernels.switch import Avx512Kernel
+from cflenv.kernels.switch import TiledKernel
 from cflenv.kernels.tile import LANES, ROWS, tile
 
+_BAND = np.dtype(f"u{ROWS}").type  # a byte for each row of a tile
 
-@Avx512Kernel
+
+@TiledKernel
 def affine(inputs: Any, layers: Any, square: bool, result: Any) -> None:
     num_samples, fan_in = inputs.shape[1:]
     outputs = result.reshape(len(layers) * layers.shape[1], num_samples, layers.shape[3])
@@ -92,10 +94,10 @@ def _lit_bands(samples: Any) -> Any:
     for i in range(len(samples)):
         for k in range(samples.shape[1]):
             lit[i, k] = samples[i, k] != 0
-    return lit.view(np.uint64)
+    return lit.view(_BAND)
 
 
-@Avx512Kernel
+@TiledKernel
 def gradient_step(
     weights: Any, inputs: Any, errors: Any, bias: bool, scale: float, result: Any
 ) -> None:

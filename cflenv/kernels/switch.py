@@ -11,7 +11,8 @@ from torch import Tensor
 
 from cflenv.kernels.compiler import compiled
 
-KERNELS: dict[str, "Kernel"] = {}
+KERNELS: dict[str, Kernel] = {}
+VECTORS = torch.backends.cpu.get_cpu_capability()
 
 
 class Kernel:
@@ -46,8 +47,8 @@ def _arrays(arguments: Sequence[Any]) -> list[Any]:
     return [each.contiguous().numpy() if isinstance(each, Tensor) else each for each in arguments]
 
 
-class Avx512Kernel(Kernel):
-    supported = torch.backends.cpu.get_cpu_capability() == "AVX512"
+class TiledKernel(Kernel):
+    supported = VECTORS in ("AVX2", "AVX512")
 
 
 @contextmanager

@@ -10,7 +10,10 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-ROWS, LANES = 8, 16  # A tile is eight vector registers of 16 floats.
+from cflenv.kernels.switch import VECTORS
+
+# A tile fills eight vector registers.
+ROWS, LANES = 8 if VECTORS == "AVX512" else 4, 16
 
 _INDEX, _INT = ir.IntType(64), ir.IntType(32)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -36,9 +39,21 @@ def _generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
     )
     row, column = values[4:6]
     code = _Emitter(builder)
-    last_row = builder.sub(builder.extract_value(left.shape, 0), _INDEX(1))
-    inside = code.first_lanes(builder.sub(builder.extract_value(right.shape, 1), column))
+    num_columns = builder.sub(builder.extract_value(right.shape, 1), column)
+    # Without AVX-512 a masked store is slow, and LLVM drops a mask that is known to be full.
+    with builder.if_else(builder.icmp_signed(">=", num_columns, _INDEX(LANES))) as branches:
+        masks = ir.VectorType(ir.IntType(1), LANES)([1] * LANES), None
+        for branch, mask in zip(branches, masks, strict=True):
+            with branch:
+                inside = mask or code.first_lanes(num_columns)
+                _add_products(code, left, right, outs, terms, row, column, inside)
 
+
+def _add_products(
+    code: _Emitter, left: Any, right: Any, outs: Any, terms: Any, row: Any, column: Any, inside: Any
+) -> None:
+    builder = code.builder
+    last_row = builder.sub(builder.extract_value(left.shape, 0), _INDEX(1))
     # Rows past the end repeat the last one.
     rows = [
         code.call("llvm.smin.i64", _INDEX, builder.add(row, _INDEX(i)), last_row)

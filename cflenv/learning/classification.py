@@ -45,7 +45,7 @@ class Labelled(Data):
     def num_scored(self) -> int:
         return self.validation_size or USUAL_VALIDATION_SIZE
 
-    def load(self, torch_device: torch.device) -> "Classification":
+    def load(self, torch_device: torch.device) -> Classification:
         return Classification(self.read(), self.downsample, self.validation_size, torch_device)
 
 
@@ -71,7 +71,7 @@ class Images(Labelled):
     def read(self) -> Dataset:
         return read_dataset(self.source)
 
-    def load(self, torch_device: torch.device) -> "Classification":
+    def load(self, torch_device: torch.device) -> Classification:
         # A file may change between two loads; what a name stands for does not.
         return (
             _load_named(self, torch_device) if self.source in NAMES else super().load(torch_device)
@@ -79,7 +79,7 @@ class Images(Labelled):
 
 
 @lru_cache(maxsize=4)
-def _load_named(images: Images, torch_device: torch.device) -> "Classification":
+def _load_named(images: Images, torch_device: torch.device) -> Classification:
     return Labelled.load(images, torch_device)
 
 

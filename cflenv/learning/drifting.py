@@ -34,7 +34,7 @@ class DriftingDigits(Online, Images):
     rotation_deg: Annotated[float, Field(ge=0, le=360)] = 15.0
     """Standard deviation of the angle."""
 
-    def load(self, torch_device: torch.device) -> "DriftingClassification":
+    def load(self, torch_device: torch.device) -> DriftingClassification:
         return DriftingClassification(self, torch_device)
 
 

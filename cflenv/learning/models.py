@@ -93,7 +93,7 @@ class Linear(Model):
     bias: bool = True
     """Whether each output has a constant term."""
 
-    def build_for(self, input_shape: tuple[int, ...], num_outputs: int) -> "Dense":
+    def build_for(self, input_shape: tuple[int, ...], num_outputs: int) -> Dense:
         return Dense((math.prod(input_shape), num_outputs), self.bias)
 
 
@@ -105,7 +105,7 @@ class Mlp(Model):
     )
     """Width of each hidden layer."""
 
-    def build_for(self, input_shape: tuple[int, ...], num_outputs: int) -> "Dense":
+    def build_for(self, input_shape: tuple[int, ...], num_outputs: int) -> Dense:
         return Dense((math.prod(input_shape), *self.hidden, num_outputs), bias=True)
 
 

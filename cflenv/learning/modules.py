@@ -36,7 +36,7 @@ class TorchModel(Model):
         Every episode calls this for its initial weights, which are drawn from the episode's seed.
         """
 
-    def build_for(self, input_shape: tuple[int, ...], num_outputs: int) -> "Functional":
+    def build_for(self, input_shape: tuple[int, ...], num_outputs: int) -> Functional:
         return Functional(self, input_shape, num_outputs)
 
 
@@ -127,9 +127,8 @@ class Functional(Architecture):
             forward = vmap(self._forward, (0, None if common else 0), chunk_size=chunk_size)
             outputs = forward(weights, inputs)
         else:
-            outputs = torch.stack(
-                [*map(self._forward_alone, weights, inputs.expand(len(weights), -1, -1))]
-            )
+            inputs = inputs.expand(len(weights), -1, -1)
+            outputs = torch.stack([*map(self._forward_alone, weights, inputs, strict=True)])
         return outputs.reshape(*leading, *outputs.shape[1:])
 
     def gradient(

@@ -39,7 +39,7 @@ class Regression(Online, Data):
     spread: NonNegative = 0.0
     """Standard deviation of θ between tasks. 0 is the paper's single, stationary task."""
 
-    def load(self, torch_device: torch.device) -> "RegressionTask":
+    def load(self, torch_device: torch.device) -> RegressionTask:
         return RegressionTask(self, torch_device)
 
 

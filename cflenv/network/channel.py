@@ -40,7 +40,7 @@ class Pairs:
     lag_s: float = 0.0  # how long before this round the gain is wanted
 
     @classmethod
-    def of(cls, other: Tensor, position_m: Tensor, round_s: float) -> "Pairs":
+    def of(cls, other: Tensor, position_m: Tensor, round_s: float) -> Pairs:
         here_m, there_m = position_m[:, :, None], take(position_m, other)
         owner = own_rows(other)
         key = pair_key(owner.maximum(other), owner.minimum(other))

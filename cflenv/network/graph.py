@@ -25,7 +25,7 @@ class Peers:
     reverse: Tensor  # [networks, devices · slots], where it has, as an index along the same axis
 
     @classmethod
-    def of(cls, device: Tensor, exists: Tensor) -> "Peers":
+    def of(cls, device: Tensor, exists: Tensor) -> Peers:
         num_networks, num_devices, num_slots = device.shape
         owner = own_rows(device)
         device = torch.where(exists, device, owner)
@@ -43,7 +43,7 @@ class Peers:
         """The links that both ends want."""
         return self.mutual & wants & self.opposite(wants)
 
-    def sorted_by(self, key: Tensor) -> "Peers":
+    def sorted_by(self, key: Tensor) -> Peers:
         """The same peers, with each device's slots in rising order of ``key``."""
         order = key.argsort(dim=-1, stable=True)
         return Peers.of(self.device.gather(-1, order), self.exists.gather(-1, order))

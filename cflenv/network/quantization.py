@@ -1,7 +1,7 @@
 """Messages in fewer bits."""
 
 import math
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -15,10 +15,9 @@ FLOAT_BITS = 32
 BUCKET_SIZE = 256
 
 Bits = Annotated[int, Field(ge=2, le=FLOAT_BITS)]
-Number = TypeVar("Number", int, Tensor)
 
 
-def payload_bits(num_values: int, bits_per_value: Number) -> Number:
+def payload_bits[Number: (int, Tensor)](num_values: int, bits_per_value: Number) -> Number:
     """The payload A. Each bucket of a rounded message carries its scale as a float."""
     num_scales = math.ceil(num_values / BUCKET_SIZE) * (bits_per_value < FLOAT_BITS)
     return bits_per_value * num_values + FLOAT_BITS * num_scales

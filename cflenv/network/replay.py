@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 # The sample behind a typical distance: devices over all its episodes, and rounds of each.
 _NUM_SAMPLED_DEVICES, _NUM_SAMPLED_ROUNDS = 2048, 32
 _MAX_OBSERVERS = 64
-_distances_m: WeakKeyDictionary["Trace", dict[tuple[Any, ...], float | None]] = WeakKeyDictionary()
+_distances_m: WeakKeyDictionary[Trace, dict[tuple[Any, ...], float | None]] = WeakKeyDictionary()
 
 
 class Replay(Mobility):
@@ -106,7 +106,7 @@ class Replay(Mobility):
         return float(np.median(pooled_m)) if len(pooled_m) else None
 
     @cached_property
-    def _trace(self) -> "Trace":
+    def _trace(self) -> Trace:
         status = self.path.stat()
         return _read(self.path, status.st_mtime_ns, status.st_size, json.dumps(self.options))
 
@@ -154,7 +154,7 @@ def _distances_to_neighbor_m(position_m: NDArray[np.float64], rank: int) -> NDAr
 
 
 @lru_cache(maxsize=4)
-def _read(path: Path, modified_ns: int, size: int, options: str) -> "Trace":
+def _read(path: Path, modified_ns: int, size: int, options: str) -> Trace:
     """The file's time and size are in the key, so that a rewritten file is read again."""
     from cflenv.traces import read_trace
 

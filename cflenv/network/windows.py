@@ -22,7 +22,7 @@ _Window = tuple[float, NDArray[np.intp]]
 class Windows:
     """Draws windows of ``length_s``, or takes the one at ``fixed_start_s``."""
 
-    trace: "Trace"
+    trace: Trace
     length_s: float
     fixed_start_s: float | None
     num_devices: int

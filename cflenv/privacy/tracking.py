@@ -98,7 +98,7 @@ class Tracker:
         own: Tensor,
         moved: Tensor,
         pool: Tensor,
-        of_sender: "_Lookup",
+        of_sender: _Lookup,
     ) -> View:
         """The view once the senders' models have ``moved`` from their ``own`` by aggregating."""
         received = exchange.received

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cflenv.common.tensors import T, map_tree, take
+from cflenv.common.tensors import map_tree, take
 
 
 class AgentRows:
@@ -18,7 +18,7 @@ class AgentRows:
     def to_devices(self, values: Tensor) -> Tensor:
         return take(values, self.device_id) if self.shuffled else values
 
-    def from_devices(self, tree: T) -> T:
+    def from_devices[T](self, tree: T) -> T:
         """Reorders tensors ``[networks, agents, ...]``."""
         if not self.shuffled:
             return tree

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from cflenv.common.tensors import T, map_tree
+from cflenv.common.tensors import map_tree
 from cflenv.simulation.round import Simulation
 from cflenv.simulation.state import State
 
@@ -25,13 +25,13 @@ class Groups:
 
     members: tuple[Group, ...]
 
-    def split(self, tree: T) -> list[T]:
+    def split[T](self, tree: T) -> list[T]:
         """Each group's rows of tensors that have one per network."""
         if len(self.members) == 1:
             return [tree]
         return [_rows(tree, group.networks) for group in self.members]
 
-    def joined(self, trees: Sequence[T]) -> T:
+    def joined[T](self, trees: Sequence[T]) -> T:
         """The inverse of :meth:`split`."""
         if len(trees) == 1:
             return trees[0]
@@ -48,14 +48,14 @@ class Groups:
             stacks.append(torch.stack([each.get(name, missing) for name in names], 1))
         return dict(zip(names, self.joined(stacks).movedim(1, 0).contiguous(), strict=True))
 
-    def inspect(self, read: Callable[[Simulation, State], T]) -> T:
+    def inspect[T](self, read: Callable[[Simulation, State], T]) -> T:
         return self.joined([read(group.simulation, group.state) for group in self.members])
 
-    def advanced(self, states: Sequence[State]) -> "Groups":
+    def advanced(self, states: Sequence[State]) -> Groups:
         pairs = zip(self.members, states, strict=True)
         return Groups(tuple(Group(old.simulation, old.networks, state) for old, state in pairs))
 
-    def restarted(self, fresh: Sequence[Group]) -> "Groups":
+    def restarted(self, fresh: Sequence[Group]) -> Groups:
         """The networks of the ``fresh`` groups leave their old ones."""
         leaving = torch.cat([group.networks for group in fresh])
         by_simulation = {group.simulation: group for group in fresh}
@@ -82,5 +82,5 @@ def _merged(old: Group, staying: Tensor, new: Group | None) -> Group:
     return Group(old.simulation, networks, state)
 
 
-def _rows(tree: T, index: Tensor) -> T:
+def _rows[T](tree: T, index: Tensor) -> T:
     return map_tree(lambda values: values.index_select(0, index), tree)

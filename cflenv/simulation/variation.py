@@ -1,7 +1,6 @@
 """Settings in which the networks of one simulation differ."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -17,7 +16,6 @@ from cflenv.simulation.devices import Devices
 Drawn = dict[str, Tensor]
 """Each network's value ``[networks]`` of the settings that differ, keyed as in a scenario."""
 
-SomeSettings = TypeVar("SomeSettings", bound=Settings)
 
 _BANDWIDTH = "radio.bandwidth_hz"
 
@@ -56,7 +54,9 @@ class Variation:
             alone = map_tree(lambda each: each[network, None], random)
             return map_tree(_filled, task.deal(episode.partition, count, alone), filler)
 
-        return map_tree(lambda *rows: torch.cat(rows), *map(dealt, range(len(episodes)), episodes))
+        return map_tree(
+            lambda *rows: torch.cat(rows), *map(dealt, range(len(episodes)), episodes, strict=True)
+        )
 
     def present(self, present: Tensor, drawn: Drawn) -> Tensor:
         """Attackers past an episode's number are absent throughout."""
@@ -66,7 +66,9 @@ class Variation:
         return present & (rows < self.devices.num_honest + drawn[NUM_BYZANTINE][:, None])
 
 
-def applied(settings: SomeSettings, section: str, drawn: Drawn, num_axes: int) -> SomeSettings:
+def applied[SomeSettings: Settings](
+    settings: SomeSettings, section: str, drawn: Drawn, num_axes: int
+) -> SomeSettings:
     """The settings with a tensor ``[networks, 1, ...]`` in place of each number that differs."""
     own = {
         key.partition(".")[2]: values.view(-1, *[1] * (num_axes - 1))

@@ -161,7 +161,7 @@ class TimeColumn:
             if self._format is not None:
                 return datetime.strptime(text, self._format)
             return datetime.fromisoformat(self._dates.as_iso(text))
-        except (ValueError, re.error):
+        except ValueError, re.error:
             cause = "is not seconds, h:mm:ss or ISO 8601"
             if self._format is not None:
                 cause = f"does not match time_format={self._format!r}"

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from cflenv.network.population import NUM_BYZANTINE
-from cflenv.vary.split import Grid, S, Split, Varying, distinct, fixed, in_words
+from cflenv.vary.split import Grid, Split, Varying, distinct, fixed, in_words
 from cflenv.vary.table import Entries, Vary
 from cflenv.vary.values import Choices, Range, Values, WholeRange
 
 
-def settled(base: S, vary: Vary, folder: Path) -> tuple[S, Vary]:
+def settled[S: Varying](base: S, vary: Vary, folder: Path) -> tuple[S, Vary]:
     """``base`` with rows for the most attackers, and ``vary`` with its paths and types known."""
     if NUM_BYZANTINE in vary.held_out and NUM_BYZANTINE not in vary.training:
         usual = Choices([base.network.num_byzantine])
@@ -40,7 +40,7 @@ def check_episodes(scenario: Varying) -> None:
             _check_interface(scenario, case.scenario)
 
 
-def _grid(base: S, entries: Entries, folder: Path) -> Grid[S]:
+def _grid[S: Varying](base: S, entries: Entries, folder: Path) -> Grid[S]:
     _check_each_key_is_drawn_once(entries)
     if "name" in entries:
         raise ValueError("vary.name: a name is only a label, and cannot vary")
@@ -82,7 +82,7 @@ def _located(grid: Grid[Any], key: str) -> Values:
     values = grid.entries[key]
     if isinstance(values, Range):
         return values
-    return Choices(list(map(located, values.listed, _meant(grid, key))))
+    return Choices(list(map(located, values.listed, _meant(grid, key), strict=True)))
 
 
 def _meant(grid: Grid[Any], key: str) -> list[Any]:

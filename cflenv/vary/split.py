@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 from cflenv.common.randomness import generator
 from cflenv.common.settings import Settings
@@ -33,11 +33,8 @@ class Varying(Protocol):
     def check_playable(self) -> None: ...
 
 
-S = TypeVar("S", bound=Varying)
-
-
 @dataclass(frozen=True)
-class Case(Generic[S]):
+class Case[S: Varying]:
     """Episodes that one simulation can play side by side."""
 
     scenario: S  # nothing varies in it, and it has a row for the most attackers of any episode
@@ -45,13 +42,13 @@ class Case(Generic[S]):
 
 
 @dataclass(frozen=True)
-class Episode(Generic[S]):
+class Episode[S: Varying]:
     drawn: dict[str, Any]
     scenario: S  # with the drawn values
     case: int
 
 
-class Split(Generic[S]):
+class Split[S: Varying]:
     """The episodes of training, or those of evaluation."""
 
     def __init__(self, scenario: S, evaluation: bool) -> None:
@@ -77,7 +74,7 @@ class Split(Generic[S]):
         return Episode(drawn, grid.at(values), self._first_cases[index] + combination)
 
 
-class Grid(Generic[S]):
+class Grid[S: Varying]:
     """One scenario's entries. Networks play together if they agree on the ``shared_keys``."""
 
     def __init__(self, scenario: S, entries: Entries, folder: Path = Path()) -> None:
@@ -116,7 +113,7 @@ class Grid(Generic[S]):
         return [dict(zip(keys, each, strict=True)) for each in product(*lists)]
 
 
-def fixed(scenario: S, values: Mapping[str, Any], folder: Path) -> S:
+def fixed[S: Varying](scenario: S, values: Mapping[str, Any], folder: Path) -> S:
     try:
         return scenario.fixed(values, folder)
     except ValueError as error:

@@ -38,7 +38,7 @@ class Vary:
         )
         return training | ({HELD_OUT: held_out} if held_out else {})
 
-    def changed(self, key: str, given: Any) -> "Vary":
+    def changed(self, key: str, given: Any) -> Vary:
         """With ``given`` at ``key``, which starts with ``vary``. An empty table removes."""
         if key == "vary" and isinstance(given, Vary):
             return given
@@ -50,7 +50,7 @@ class Vary:
                 raise ValueError(f"{'.'.join(['vary', *path])}: {error}") from None
         return vary
 
-    def pinned(self, key: str, value: Any, old_part: object) -> "Vary":
+    def pinned(self, key: str, value: Any, old_part: object) -> Vary:
         """Without what would overrule the override of ``key``."""
         if not self:
             return self
@@ -65,7 +65,7 @@ class Vary:
             gone |= known - set(kind.model_fields)
         return self._without({f"{section}.{each}" for each in gone}.__contains__)
 
-    def _without(self, is_set: Callable[[str], bool]) -> "Vary":
+    def _without(self, is_set: Callable[[str], bool]) -> Vary:
         """With nothing left that would draw a key that ``is_set``."""
         training, held_out = (
             {key: left for key, values in entries.items() if (left := _rest(key, values, is_set))}
@@ -79,7 +79,7 @@ class Vary:
         held_out = {key: values for key, values in held_out.items() if values.listed}
         return replace(self, training=training, held_out=held_out)
 
-    def _with(self, path: list[str], given: Any) -> "Vary":
+    def _with(self, path: list[str], given: Any) -> Vary:
         if not path:
             if not _is_removal(given):
                 raise ValueError(f"expected a table of keys with lists or ranges, got {given!r}")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from pydantic import ValidationError, model_validator
@@ -45,7 +45,7 @@ class Range(Settings):
     def written(self) -> Any:
         return {"low": self.low, "high": self.high, **({"log": True} if self.log else {})}
 
-    def overlaps(self, other: "Range") -> bool:
+    def overlaps(self, other: Range) -> bool:
         """Two ranges may share an end, which neither ever draws."""
         low, high = max(self.low, other.low), min(self.high, other.high)
         has_width = self.low < self.high and other.low < other.high
@@ -80,7 +80,7 @@ class Choices:
         return self.listed
 
 
-Values: TypeAlias = Range | Choices
+type Values = Range | Choices
 
 
 def read_values(given: Any) -> Values:

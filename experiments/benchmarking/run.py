@@ -150,7 +150,7 @@ def _read(path: Path) -> Any:
     try:
         saved = json.loads(path.read_bytes())
         return saved["result"] if saved["checksum"] == _checksum(saved["result"]) else None
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return None
 
 

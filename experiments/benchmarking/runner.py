@@ -39,7 +39,7 @@ class Failure:
     traceback: str
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
+    def of(cls, error: BaseException) -> Failure:
         reason = printable(" ".join(f"{type(error).__name__}: {error}".split()))
         return cls(reason, "".join(traceback.format_exception(error)))
 
@@ -48,7 +48,7 @@ class FailedJobsWarning(UserWarning):
     """Some jobs failed, and the results are those of the others."""
 
 
-Outcomes = Generator[tuple[str, Any], None, None]
+Outcomes = Generator[tuple[str, Any]]
 """Each job's key with its result or a :class:`Failure`, as they finish. Close it to stop them."""
 
 

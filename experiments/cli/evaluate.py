@@ -83,7 +83,7 @@ def render(
 
 def policies_and_scenario(
     policies: list[str], scenario: str | None, sets: list[str] | None, plugins: list[Path] | None
-) -> tuple[dict[str, Any], "Scenario"]:
+) -> tuple[dict[str, Any], Scenario]:
     from cflenv.policies.players import own_scenario
     from cflenv.scenario import load_scenario
 

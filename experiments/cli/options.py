@@ -58,7 +58,7 @@ WithinBudget = Annotated[
 ]
 
 
-def scenario(name: str, sets: list[str] | None, plugins: list[Path] | None) -> "Scenario":
+def scenario(name: str, sets: list[str] | None, plugins: list[Path] | None) -> Scenario:
     from cflenv.scenario import load_scenario
 
     for plugin in plugins or []:

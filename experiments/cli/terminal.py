@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import tomli_w
 from rich import box, progress
@@ -17,8 +17,6 @@ from cflenv.experiments.common.labels import printable
 
 if TYPE_CHECKING:
     import pandas as pd
-
-T = TypeVar("T")
 
 
 def escape_what_cannot_be_encoded() -> None:
@@ -45,7 +43,7 @@ def one_line(error: BaseException) -> str:
     return " ".join(str(error).split("\n")) or type(error).__name__
 
 
-def track(items: Sequence[T], description: str) -> Iterable[T]:
+def track[T](items: Sequence[T], description: str) -> Iterable[T]:
     return progress.track(items, description, console=Console(stderr=True), transient=True)
 
 
@@ -80,7 +78,7 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
         yield report
 
 
-def show(table: "pd.DataFrame", as_json: bool, note: str | None = None) -> None:
+def show(table: pd.DataFrame, as_json: bool, note: str | None = None) -> None:
     if as_json:
         print(table.to_json(orient="records", double_precision=15))
         return
@@ -92,14 +90,14 @@ def show(table: "pd.DataFrame", as_json: bool, note: str | None = None) -> None:
         say(note)
 
 
-def _show_comparison(summary: "pd.DataFrame") -> None:
+def _show_comparison(summary: pd.DataFrame) -> None:
     from cflenv.experiments.evaluation.formats import as_text, terminal_width
     from cflenv.experiments.evaluation.tables import comparison_table
 
     print(as_text(comparison_table(summary), terminal_width()))
 
 
-def _show_grid(table: "pd.DataFrame") -> None:
+def _show_grid(table: pd.DataFrame) -> None:
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
     for name, column in table.items():
         grid.add_column(

@@ -27,7 +27,7 @@ _NOT_USERS = (
 _NOT_USERS_BY_NAME = ("site-packages", "dist-packages", "__pycache__", ".egg-info", ".dist-info")
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
-_watchers: ContextVar[tuple["ReadFiles", ...]] = ContextVar("watchers", default=())
+_watchers: ContextVar[tuple[ReadFiles, ...]] = ContextVar("watchers", default=())
 
 
 def file_digest(path: str | Path) -> str | None:

@@ -1,9 +1,6 @@
 """The names under which policies and scenarios appear in results."""
 
 from collections.abc import Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 def printable(name: object) -> str:
@@ -15,7 +12,7 @@ def printable(name: object) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(name))
 
 
-def labelled(what: str, pairs: Iterable[tuple[object, T]]) -> dict[str, T]:
+def labelled[T](what: str, pairs: Iterable[tuple[object, T]]) -> dict[str, T]:
     """Things by their printable names, which must tell them apart."""
     named: dict[str, T] = {}
     for name, each in pairs:

@@ -102,13 +102,13 @@ def save_json(content: Any, path: Path) -> None:
     write_atomically(path, as_json(content))
 
 
-def save_table(table: "pd.DataFrame", path: Path) -> None:
+def save_table(table: pd.DataFrame, path: Path) -> None:
     """Write CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     inert = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
     write_atomically(path, inert.to_csv(index=False).encode())
 
 
-def save_figure(figure: "Figure", path: Path, dpi: int = 110) -> None:
+def save_figure(figure: Figure, path: Path, dpi: int = 110) -> None:
     """Write a figure that was made with ``matplotlib.figure.Figure``, which needs no display."""
     from matplotlib import rc_context
 

@@ -21,10 +21,10 @@ from cflenv.experiments.common.inputs import ReadFiles, is_users_path
 
 PACKAGE_PREFIX = "cflenv_user_"
 
-_folders: dict[str, "UserFolder"] = {}
+_folders: dict[str, UserFolder] = {}
 
 
-def folder_at(path: Path) -> "UserFolder":
+def folder_at(path: Path) -> UserFolder:
     package = PACKAGE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12]
     if not _folders:
         sys.meta_path.insert(0, _PackageFinder())
@@ -33,7 +33,7 @@ def folder_at(path: Path) -> "UserFolder":
     return _folders[package]
 
 
-def folder_of(module_name: str) -> "UserFolder | None":
+def folder_of(module_name: str) -> UserFolder | None:
     return _folders.get(module_name.partition(".")[0])
 
 

@@ -5,7 +5,6 @@ The learner ``sgd``, models wider than the default and Fashion-MNIST are left ou
 
 from collections.abc import Sequence
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -14,8 +13,6 @@ from cflenv.experiments.exploitation.library import LIBRARY, Table
 from cflenv.learning.dataset import Dataset
 from cflenv.learning.sources import EMBEDDED, read_dataset
 from cflenv.policies.baselines.simple import Nearest, Random, Ranking
-
-T = TypeVar("T")
 
 _LINKS = (*[Nearest()] * 5, Nearest(num_links=2), Nearest(num_links=4), Random())
 _HARDSHIPS: tuple[Table, ...] = (
@@ -41,14 +38,14 @@ GROUPS: dict[str, list[Table]] = {
 }
 
 
-def one_of(options: Sequence[T], generator: np.random.Generator) -> T:
+def one_of[T](options: Sequence[T], generator: np.random.Generator) -> T:
     return options[int(generator.integers(len(options)))]
 
 
 def conditions(generator: np.random.Generator) -> tuple[Ranking, Table]:
     """A policy, and overrides of ``small``. Half of the draws keep its data, model and learner."""
 
-    def pick(*options: T) -> T:
+    def pick[T](*options: T) -> T:
         return one_of(options, generator)
 
     alphas = 0.5, 0.5, 0.5, 0.1, 0.1, _log_uniform(0.05, 0.5, generator), generator.uniform(0.3, 2)

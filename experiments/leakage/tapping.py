@@ -33,12 +33,12 @@ class Tap:
     links: pd.DataFrame
 
     @staticmethod
-    def join(taps: Sequence["Tap"]) -> "Tap":
+    def join(taps: Sequence[Tap]) -> Tap:
         """Of scenarios that share their model and learner."""
         case = map_tree(lambda *parts: torch.cat(parts), *(tap.case for tap in taps))
         return Tap(taps[0].setup, case, pd.concat([tap.links for tap in taps], ignore_index=True))
 
-    def only(self, keep: pd.Series) -> "Tap":
+    def only(self, keep: pd.Series) -> Tap:
         mask = torch.tensor(keep.to_numpy())
         case = map_tree(lambda values: values[mask], self.case)
         return Tap(self.setup, case, self.links[keep].reset_index(drop=True))

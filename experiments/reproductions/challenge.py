@@ -19,7 +19,7 @@ Method = dict[str, Any]
 
 _TEAM: Method = {"steps": 1_400_000, "team": True}
 _TAUGHT: Method = {"steps": 1_000_000, "teacher": "local_matching"}
-_UNTAUGHT: Method = {"steps": 800_000}
+_UNTAUGHT: Method = {"steps": 600_000}
 METHODS: dict[str, dict[str, Method]] = {
     "matching": {"ppo": _TEAM, "no_graph": _TEAM | {"set": {"observation.num_hops": 0}}},
     "crowded": {"ppo": _TAUGHT},
@@ -28,7 +28,7 @@ METHODS: dict[str, dict[str, Method]] = {
         "no_teacher": _UNTAUGHT,
         "no_memory": _UNTAUGHT | {"set": {"observation.kind": "bare"}},
     },
-    "arena": {"ppo": _TAUGHT | {"team": True}},
+    "arena": {"ppo": _TAUGHT | {"team": True, "steps": 600_000}},
 }
 _SHOWN = r"^(scenario|policy|num_runs|return|(score|accuracy|gap|accuracy_gap)(_low|_high)?)$"
 

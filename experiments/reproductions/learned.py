@@ -46,16 +46,16 @@ class Defense:
 
 _GUARDED, _LEARNED = {"kind": "guarded"}, {"kind": "learned"}
 DEFENSES = {
-    "mean": Defense({"kind": "mean"}, 6, 4),
+    "mean": Defense({"kind": "mean"}, 4, 4),
     "median": Defense({"kind": "median"}, 8, 4),
-    "clipped_gossip": Defense({"kind": "clipped_gossip", "radius": 0.1}, 14, 4),
+    "clipped_gossip": Defense({"kind": "clipped_gossip", "radius": 0.1}, 8, 4),
     "ubar": Defense({"kind": "ubar"}, 12, 4),
-    "guarded": Defense(_GUARDED, 24, 8),
+    "guarded": Defense(_GUARDED, 12, 8),
     "guarded, local attackers": Defense(_GUARDED, 16, 8, knows="local"),
     "guarded, trust links": Defense(_GUARDED, 12, 4, {"attack.links": "policy"}, "trust"),
     "learned": Defense(_LEARNED, 48, 8),
     **{
-        f"learned, {name}": Defense(_LEARNED, 10 if name == "wide" else 16, 4, overrides)
+        f"learned, {name}": Defense(_LEARNED, 8 if name == "wide" else 12, 4, overrides)
         for name, overrides in CONDITIONS.items()
         if overrides
     },

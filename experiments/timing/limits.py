@@ -17,7 +17,7 @@ class Machine:
     bytes_per_s: float  # of main memory
 
     @classmethod
-    def measure(cls, watch: Stopwatch) -> "Machine":
+    def measure(cls, watch: Stopwatch) -> Machine:
         square, source = torch.ones(512, 512), torch.ones(2**26)
         inputs, layers = torch.ones(64, 256), torch.ones(1, 8, 256, 16)
         blas_ms, kernel_ms, copy_ms = watch.race(

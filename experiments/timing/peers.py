@@ -31,7 +31,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {"geometric_median": {"num_steps": 3}}
 class Peer:
     """A process that runs ``peer_script.py``."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self._process = process
 
     def start(self, job: str, *arguments: Any) -> tuple[Side, Any]:

@@ -51,7 +51,7 @@ class Method(ABC):
     recipe: Recipe
 
     @staticmethod
-    def of(scenario: Scenario, recipe: Recipe) -> "Method":
+    def of(scenario: Scenario, recipe: Recipe) -> Method:
         if (layer := recipe["layer"]) not in (layers := (*get_args(Layer), *EDGE_POLICIES)):
             raise ValueError(unknown("layer", layer, layers))
         return (OnEdges if layer in EDGE_POLICIES else OnNodes)(scenario, recipe)

@@ -48,7 +48,7 @@ class Progress:
         write_atomically(folder / PROGRESS_NAME, content)
 
     @classmethod
-    def read(cls, folder: Path, recipe: Recipe, provenance: Provenance) -> "Progress":
+    def read(cls, folder: Path, recipe: Recipe, provenance: Provenance) -> Progress:
         """The progress of a run, which must have been begun with the same recipe and files."""
         path = folder / PROGRESS_NAME
         groups: dict[str, dict[str, Tensor]] = {}

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
-from torch_geometric.nn import DenseGraphConv
 
 from cflenv.common.tensors import take
+from cflenv.policies.convolutions import DenseGraphConv
 from cflenv.policies.edge.graphs import EdgeGraphs
 
 UNLIKELY = -30.0

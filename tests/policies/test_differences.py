@@ -55,7 +55,9 @@ def test_a_value_differs_from_unset_where_it_deals_other_rows(
 
     for key, value in SPELLED_OUT.items():
         given = unset.override({key: value})
-        assert all(map(torch.equal, dealt(given), dealt(unset))) == (key not in different)
+        assert all(map(torch.equal, dealt(given), dealt(unset), strict=True)) == (
+            key not in different
+        )
     assert differences(unset.override(SPELLED_OUT), unset).keys() == different
 
 

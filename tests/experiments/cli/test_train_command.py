@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from stable_baselines3 import PPO
 
 from cflenv.experiments.training import ppo
 
@@ -18,7 +19,7 @@ def test_following_the_hint_resumes_and_an_overwrite_keeps_the_run(
     assert "repeat it with --out a and without --overwrite" in hint
     trained = (here / "a/policy.safetensors").read_bytes()
 
-    monkeypatch.setattr(ppo.PPO, "learn", stop)
+    monkeypatch.setattr(PPO, "learn", stop)
     (here / "a/policy.safetensors").unlink()
     assert "--overwrite" not in command(line)[2]
     command(f"{line} --overwrite")

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 import torch
 from scenarios import tiny
+from stable_baselines3 import PPO
 
 import cflenv
 from cflenv.experiments import train
-from cflenv.experiments.training import ppo
+from cflenv.experiments.training import methods, ppo
 from cflenv.policies import load_policy, save_policy
 from cflenv.policies.shipped import pretrained_folder
 
@@ -193,7 +194,7 @@ def test_a_refusal_names_each_key_with_both_values():
     ) in str(refusal.value)
 
 
-@pytest.mark.parametrize("victim", [(ppo, "imitate"), (ppo.PPO, "learn")])
+@pytest.mark.parametrize("victim", [(methods, "imitate"), (PPO, "learn")])
 def test_an_overwriting_run_keeps_the_old_one_and_resumes_from_an_early_kill(monkeypatch, victim):
     scenario, options = tiny({"num_rounds": 1}), {"teacher": "oracle", "seed": 1, "layer": "mlp"}
     train(scenario, "whole", **QUICK | options)
@@ -211,7 +212,7 @@ def test_an_overwriting_run_keeps_the_old_one_and_resumes_from_an_early_kill(mon
 
 def test_a_run_that_only_logged_before_its_kill_resumes(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(ppo.PPO, "learn", kill)
+        patch.setattr(PPO, "learn", kill)
         begin(tiny(), tensorboard=True)
     assert resume(tiny(), tensorboard=True) == [32, 64]
 
