@@ -19,6 +19,7 @@ from cflenv.learning.objective import Objective
 from cflenv.learning.online import TEST_SHAPE, VALIDATION_SHAPE, Online, common_random
 from cflenv.learning.partitions import Partition
 from cflenv.learning.task import Task
+from cflenv.learning.task import Task
 
 
 class DriftingDigits(Online, Images):
@@ -97,6 +98,8 @@ class DriftingClassification(Classification):
             for support, query in self._validation_tasks
         ]
         return torch.stack(losses).mean(0)
+
+    validation_error = Task.validation_error
 
     def metrics(
         self, device_data: Tensor, objective: Objective, weights: Tensor, random: Random

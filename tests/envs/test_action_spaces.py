@@ -169,4 +169,4 @@ def test_policies_that_give_scores_play_under_every_action(policy):
 @pytest.mark.parametrize("action", [*KINDS, CONTINUOUS], ids=str)
 def test_the_graph_policy_says_what_it_trains_on(action, tmp_path):
     with pytest.raises(ValueError, match=r'train it with action\.kind = "scores"'):
-        train(acting(action), tmp_path / "run", steps=1, num_networks=1)
+        train(acting(action), tmp_path / "run", steps=1, num_networks=1, layer="rank")

@@ -16,7 +16,7 @@ BARE = {"observation.kind": "bare", "observation.num_hops": 0}
 def test_ppo_learns_to_agree_on_partners(tmp_path):
     """Asking at random among six links a seventh of the devices."""
     scenario = tiny_task("matching", {"num_rounds": 25, "reward.request_weight": 0.05})
-    model = train(scenario, tmp_path, steps=16_000, ppo_settings={"batch_size": 320})
+    model = train(scenario, tmp_path, steps=22_000, ppo_settings={"batch_size": 320})
     assert evaluate(model, seeds=range(4))["links"].mean() > 0.3
 
 
