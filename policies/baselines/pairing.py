@@ -44,6 +44,7 @@ class Pairing(Baseline):
         "max_distance": (0.25, 0.3, 0.37, 0.45, 1.0),
         "max_ratio": (1.5, 2.0, 3.0, 100.0),
         "stranger_weight": (0.25, 0.5, 1.0),
+        "active_share": (0.8, 0.9, 1.0),
         "margin_db": (-3.0, 0.0, 3.0, 6.0, 10.0, 15.0),
         "min_headroom_db": (-30.0, -9.0, -4.0, 0.0, 4.0),
         "headroom_weight": (0.0, 0.1, 0.3, 1.0),
@@ -64,6 +65,8 @@ class Pairing(Baseline):
     """And one whose last message was this many times as far as those that it knows of."""
     stranger_weight: Fraction = 1.0
     """Where it chooses weights, that of a neighbor on which it knows of no record."""
+    active_share: Fraction = 1.0
+    """After this share of the episode it asks nobody, which foils attackers that strike late."""
     margin_db: Real = 0.0
     """On shared bands, it sends the most bits that fit this far below the SINR that it expects."""
     min_headroom_db: Real = 0.0
@@ -81,6 +84,7 @@ class Pairing(Baseline):
     def grid_for(self, scenario: Scenario) -> dict[str, tuple[Any, ...]]:
         idle = [] if scenario.network.num_byzantine else ["max_distance", "max_ratio"]
         idle += [] if scenario.radio.num_bands else ["min_headroom_db", "headroom_weight"]
+        idle += [] if scenario.attack.has_moves else ["active_share"]
         idle += [] if "weights" in scenario.action.controls else ["stranger_weight"]
         idle += [] if "bits" in scenario.action.controls else ["margin_db"]
         idle += [] if "power" in scenario.action.controls else ["inversion"]
@@ -105,6 +109,7 @@ class Pairing(Baseline):
                 if key.startswith(EDGE)
             }
             asks, sinr = self.choose(links, torch.tensor(observations["node_id"]), rates())
+            asks &= torch.tensor(observations["progress"]) < self.active_share
             needed = unscaled_power(links["power"][:, 0])
             levels = {
                 "weights": torch.where(self._is_known(links), 1, self.stranger_weight),
