@@ -38,3 +38,11 @@ def standard_settings() -> Iterator[None]:
         for device_type in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
             stack.enter_context(torch.autocast(device_type, enabled=False))
         yield
+
+
+def check_torch_device(name: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"torch_device {str(name)!r} cannot be used: {reason}") from None

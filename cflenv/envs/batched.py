@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cflenv.action import Decision, as_actions, as_scores
 from cflenv.common.randomness import episode_key
-from cflenv.common.torch_settings import standard_settings
+from cflenv.common.torch_settings import check_torch_device, standard_settings
 from cflenv.privacy import Evidence
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 from cflenv.simulation import Simulation, State
@@ -61,7 +61,7 @@ class BatchedEnv:
         if operator.index(num_networks) < 1:
             raise ValueError(f"num_networks must be at least 1, got {num_networks}")
         self.scenario = load_scenario(scenario)
-        self.torch_device = torch.device(torch_device)
+        self.torch_device = check_torch_device(torch_device)
         self._split = Split(self.scenario, evaluation)
         self._simulations = [
             Simulation(case.scenario, self.torch_device, num_networks, case.own_keys)

@@ -19,7 +19,6 @@ from cflenv.learning.objective import Objective
 from cflenv.learning.online import TEST_SHAPE, VALIDATION_SHAPE, Online, common_random
 from cflenv.learning.partitions import Partition
 from cflenv.learning.task import Task
-from cflenv.learning.task import Task
 
 
 class DriftingDigits(Online, Images):

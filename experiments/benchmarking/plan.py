@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from cflenv.common.torch_settings import check_torch_device
 from cflenv.experiments.benchmarking.fingerprints import code_fingerprint, fingerprint
 from cflenv.experiments.benchmarking.portable import PortablePolicy, PortableScenario, UserFile
 from cflenv.experiments.benchmarking.runner import Job
@@ -69,10 +70,12 @@ def plan(
     baselines: bool,
     tune: bool,
     num_tests: int,
+    torch_device: str = "cpu",
 ) -> list[Cell]:
     """Every name is checked here, before anything runs."""
     if not 1 <= num_tests <= MAX_TESTS:
         raise ValueError(f"num_tests must be from 1 to {MAX_TESTS:,}, got {num_tests}")
+    check_torch_device(torch_device)
     files = [UserFile.load(path) for path in plugins]
     grid = {
         key: list(each) if isinstance(each, Iterator) else each
@@ -85,11 +88,11 @@ def plan(
     ]
     lineup, added = _lineup(policies, baselines)
     entries = [Entry.of(name, each) for name, each in lineup.items()]
-    software = FORMAT_VERSION, versions(), code_fingerprint()
+    software = FORMAT_VERSION, versions(), code_fingerprint(), torch_device
     cells = []
     for scenario_name, variant in settings:
         scenario = PortableScenario.of(variant.scenario, files)
-        batches = seed_batches(variant.scenario, seeds)
+        batches = seed_batches(variant.scenario, seeds, torch_device)
         playing = [
             (entry.label, run)
             for entry in entries
@@ -106,10 +109,10 @@ def plan(
             key = software, scenario.fingerprint, marks["policy"] or [policy_name, run.number]
             tuning: dict[str, Job] = {}
             if tune and _is_untuned(policy, variant.scenario):
-                tuning[fingerprint(key)] = partial(_tune, policy, scenario)
+                tuning[fingerprint(key)] = partial(_tune, policy, scenario, torch_device)
             jobs: dict[str, Callable[..., Any]] = {
                 fingerprint(key, list(tuning), batch, num_tests): partial(
-                    _play, policy, scenario, batch, num_tests, batch is batches[-1]
+                    _play, policy, scenario, batch, num_tests, batch is batches[-1], torch_device
                 )
                 for batch in batches
             }
@@ -126,10 +129,10 @@ def _is_untuned(policy: PortablePolicy, scenario: Scenario) -> bool:
     return origin is None or bool(differences(origin, scenario))
 
 
-def _tune(policy: PortablePolicy, scenario: PortableScenario) -> dict[str, Any]:
+def _tune(policy: PortablePolicy, scenario: PortableScenario, torch_device: str) -> dict[str, Any]:
     settings = scenario.open()
     with policy.open() as kind:
-        return adapt(tuned_baseline(kind, settings), settings).table()
+        return adapt(tuned_baseline(kind, settings), settings, torch_device).table()
 
 
 def _play(
@@ -138,6 +141,7 @@ def _play(
     seeds: list[int],
     num_tests: int,
     checked: bool,
+    torch_device: str,
     tuned: dict[str, Any] | None = None,
 ) -> dict[str, dict[str, list[Any]]]:
     """The episodes and the rounds, as columns of plain values."""
@@ -147,7 +151,9 @@ def _play(
             player = as_player(opened, settings)
             if tuned:
                 player = replace(as_player(Baseline.build(tuned)), made_for=lambda _: _TUNED_HERE)
-            results = measure(player, settings, seeds, num_tests, checked=checked)
+            results = measure(
+                player, settings, seeds, num_tests, checked=checked, torch_device=torch_device
+            )
     return {
         name: table.drop(columns="policy").to_dict("list") for name, table in vars(results).items()
     }

@@ -42,6 +42,7 @@ def benchmark(
     overwrite: bool = False,
     workers: int = 1,
     ray: str | None = None,
+    torch_device: str = "cpu",
     report: Report | None = None,
 ) -> Results:
     """Play every policy on the same unseen episodes of every scenario; see docs/benchmarking.md.
@@ -70,6 +71,7 @@ def benchmark(
             left unfinished, it goes on instead.
         workers: Local processes; 1 runs the jobs in this one.
         ray: The address of a Ray cluster, or ``"auto"``.
+        torch_device: Where the simulation runs, such as ``"cuda"``.
         report: Called with the numbers of finished and of all jobs, first with what was saved.
     """
     runner, seeds = Runner(workers, ray), distinct_seeds(seeds)
@@ -84,6 +86,7 @@ def benchmark(
         baselines=baselines,
         tune=tune,
         num_tests=num_tests,
+        torch_device=torch_device,
     )
     store = None if out is None else Path(out, _JOBS)
     with claim(store.parent, reuse=overwrite or store.exists()) if store else nullcontext():

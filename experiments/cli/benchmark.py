@@ -67,6 +67,7 @@ def benchmark(
     curves: Annotated[bool, Option("--curves", help="Also draw gaps over the rounds.")] = False,
     workers: Workers = None,
     ray: Ray = None,
+    torch_device: Annotated[str, Option(help="Where episodes run, such as cuda.")] = "cpu",
     out: Out = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -93,6 +94,7 @@ def benchmark(
             overwrite=overwrite,
             workers=workers or _default_workers(ray),
             ray=ray,
+            torch_device=torch_device,
             report=report,
         )
     if as_json:

@@ -21,7 +21,7 @@ from cflenv.policies.players import Player, PolicyLike, as_player, own_scenario
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
 # Batches of about this many devices are the fastest, and bound the memory.
-_DEVICES_PER_BATCH = 240
+_DEVICES_PER_BATCH, _DEVICES_PER_GPU_BATCH = 240, 2400
 _CUMULATIVE = {"duration_s": "elapsed_s", "energy_j": "spent_j"}
 
 
@@ -37,6 +37,7 @@ def evaluate(
     seeds: Iterable[int] = range(20),
     *,
     evaluation: bool = True,
+    torch_device: str = "cpu",
 ) -> pd.DataFrame:
     """A row per seed. docs/training.md defines the columns.
 
@@ -48,8 +49,11 @@ def evaluate(
             model was trained on, and ``small`` for other policies.
         seeds: They name episodes that training never plays, the same for every policy.
         evaluation: False plays training episodes instead, for tuning.
+        torch_device: Where the simulation runs, such as ``"cuda"``.
     """
-    return evaluate_rounds(policy, scenario, seeds, num_tests=1, evaluation=evaluation).episodes
+    return evaluate_rounds(
+        policy, scenario, seeds, num_tests=1, evaluation=evaluation, torch_device=torch_device
+    ).episodes
 
 
 def evaluate_rounds(
@@ -59,11 +63,14 @@ def evaluate_rounds(
     *,
     num_tests: int = 10,
     evaluation: bool = True,
+    torch_device: str = "cpu",
 ) -> Evaluation:
     """:func:`evaluate`, and learning curves from ``num_tests`` evenly spaced rounds."""
     scenario = chosen_scenario(policy, scenario)
     player, seeds = as_player(policy, scenario), distinct_seeds(seeds)
-    return measure(player, scenario, seeds, num_tests, evaluation=evaluation)
+    return measure(
+        player, scenario, seeds, num_tests, evaluation=evaluation, torch_device=torch_device
+    )
 
 
 def chosen_scenario(policy: PolicyLike, scenario: ScenarioLike | None) -> Scenario:
@@ -77,6 +84,7 @@ def measure(
     num_tests: int,
     *,
     evaluation: bool = True,
+    torch_device: str = "cpu",
     checked: bool = True,
 ) -> Evaluation:
     """Unless ``checked``, another batch of the same policy has to tell if it is centralized."""
@@ -84,8 +92,8 @@ def measure(
     playing = recording.watched if recording else player
     frames = [
         frame
-        for batch in seed_batches(scenario, seeds)
-        for frame in _tested_rounds(playing, scenario, batch, num_tests, evaluation)
+        for batch in seed_batches(scenario, seeds, torch_device)
+        for frame in _tested_rounds(playing, scenario, batch, num_tests, evaluation, torch_device)
     ]
     rounds = pd.concat(frames, ignore_index=True)
     rounds.insert(0, "policy", printable(player.name))
@@ -102,23 +110,32 @@ def measure(
     return Evaluation(episodes.reset_index(drop=True), rounds)
 
 
-def seed_batches(scenario: Scenario, seeds: Sequence[int]) -> list[list[int]]:
+def seed_batches(
+    scenario: Scenario, seeds: Sequence[int], torch_device: str = "cpu"
+) -> list[list[int]]:
     """The seeds that play together. A result's last bits may depend on its batch."""
-    size = batch_size(scenario)
+    size = batch_size(scenario, torch_device)
     return [list(seeds[start : start + size]) for start in range(0, len(seeds), size)]
 
 
-def batch_size(scenario: Scenario) -> int:
-    return max(_DEVICES_PER_BATCH // scenario.network.num_devices, 1)
+def batch_size(scenario: Scenario, torch_device: str) -> int:
+    num_devices = _DEVICES_PER_BATCH if torch_device == "cpu" else _DEVICES_PER_GPU_BATCH
+    return max(num_devices // scenario.network.num_devices, 1)
 
 
 def _tested_rounds(
-    player: Player, scenario: Scenario, seeds: Sequence[int], num_tests: int, evaluation: bool
+    player: Player,
+    scenario: Scenario,
+    seeds: Sequence[int],
+    num_tests: int,
+    evaluation: bool,
+    torch_device: str,
 ) -> Iterator[pd.DataFrame]:
     """At each tested round: the return so far, the test results, and the means per round so far."""
     tested = {-(-scenario.num_rounds * test // num_tests) for test in range(1, num_tests + 1)}
     totals: dict[str, Tensor] = {}
-    for round, (env, step) in enumerate(play(player, scenario, seeds, evaluation=evaluation), 1):
+    steps = play(player, scenario, seeds, evaluation=evaluation, torch_device=torch_device)
+    for round, (env, step) in enumerate(steps, 1):
         shares = {name: counted(step.info[count] > 0, step) for name, count in ROUND_SHARES.items()}
         for name, value in {"return": counted(step.rewards, step), **step.info, **shares}.items():
             totals[name] = totals.get(name, 0) + value.double()

@@ -9,7 +9,12 @@ from cflenv.scenario import ScenarioLike, load_scenario
 
 
 def play(
-    policy: PolicyLike, scenario: ScenarioLike, seeds: Sequence[int], *, evaluation: bool = True
+    policy: PolicyLike,
+    scenario: ScenarioLike,
+    seeds: Sequence[int],
+    *,
+    evaluation: bool = True,
+    torch_device: str = "cpu",
 ) -> Iterator[tuple[BatchedEnv, Step]]:
     """One episode per seed, all in one batch. Yields the environment and the step after each round.
 
@@ -18,11 +23,12 @@ def play(
         scenario: A scenario, a preset's name or a path.
         seeds: One per network.
         evaluation: False plays the episodes that training draws from, for tuning.
+        torch_device: Where the simulation runs.
     """
     scenario = load_scenario(scenario)
     player = as_player(policy, scenario)
     scenario = load_scenario(scenario, player.overrides(scenario))
-    env = BatchedEnv(scenario, len(seeds), evaluation=evaluation)
+    env = BatchedEnv(scenario, len(seeds), evaluation=evaluation, torch_device=torch_device)
     act = player.begin(env)
     observations = env.reset(seeds)
     for _ in range(scenario.num_rounds):

@@ -56,7 +56,8 @@ def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
     return table
 
 
-def ladder(task: str, out: Path, quick: bool = False) -> pd.DataFrame:
+def ladder(task: str, out: Path, quick: bool = False, **options: Any) -> pd.DataFrame:
+    """The ``options`` go to ``benchmark``."""
     scenario = load_scenario(task, {"num_rounds": 2} if quick else {})
     short = {"steps": 1, "num_networks": 1} if quick else {}
     entries: dict[str, Any] = {}
@@ -78,5 +79,6 @@ def ladder(task: str, out: Path, quick: bool = False) -> pd.DataFrame:
         num_tests=1,
         figures=not quick,
         out=out / "results",
+        **options,
     )
     return results.summary.filter(regex=_SHOWN)

@@ -1,9 +1,16 @@
 """``python -m cflenv.experiments.tuning PRESET...`` prints entries of pretrained/baselines.json."""
 
 import json
-import sys
+
+import typer
 
 from cflenv.experiments.tuning.search import tune_preset
 
+
+def main(presets: list[str], torch_device: str = "cpu") -> None:
+    entries = {name: tune_preset(name, torch_device=torch_device) for name in presets}
+    print(json.dumps(entries, indent=2))
+
+
 if __name__ == "__main__":
-    print(json.dumps({name: tune_preset(name) for name in sys.argv[1:]}, indent=2))
+    typer.run(main)

@@ -19,8 +19,7 @@ from cflenv.policies.players import Player, as_player
 from cflenv.policies.shipped import tuned_baseline
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 
-# The presets whose episodes cost the most are tuned on fewer.
-_NUM_SEEDS = {"city": 2, "meta": 6, "paper": 3, "stealth": 6}
+_NUM_SEEDS = 16
 # Together these take about as long as the 50 episodes that a benchmark plays.
 _SEARCH_SEEDS, _TRIAL_SEEDS = range(3), range(3, 13)
 _LEAST_GAIN = 0.003
@@ -30,14 +29,17 @@ Score = Callable[[list[Baseline]], list[float]]
 
 
 def tune(
-    baseline: Baseline, scenarios: Sequence[ScenarioLike], seeds: Iterable[int] = range(16)
+    baseline: Baseline,
+    scenarios: Sequence[ScenarioLike],
+    seeds: Iterable[int] = range(16),
+    torch_device: str = "cpu",
 ) -> Baseline:
     """Search the baseline's ``grid``, one setting at a time, until no change raises the return.
 
     The return is summed over ``scenarios``.
     """
     loaded = list(map(load_scenario, scenarios))
-    score = _scorer(loaded, list(seeds))
+    score = _scorer(loaded, list(seeds), torch_device)
     while True:
         start, baseline = baseline, _try_each_setting(baseline, loaded[0], score, 0)
         before, after = score([start, baseline])
@@ -46,18 +48,21 @@ def tune(
             return baseline
 
 
-def adapt(start: Baseline, scenario: Scenario) -> Baseline:
+def adapt(start: Baseline, scenario: Scenario, torch_device: str = "cpu") -> Baseline:
     """One pass of the search on few episodes, whose winner must beat ``start`` on new ones."""
-    found = _try_each_setting(start, scenario, _scorer([scenario], _SEARCH_SEEDS), _LEAST_GAIN)
+    score = _scorer([scenario], _SEARCH_SEEDS, torch_device)
+    found = _try_each_setting(start, scenario, score, _LEAST_GAIN)
     if found == start:
         return start
-    before, after = training_returns([start, found], scenario, _TRIAL_SEEDS)
+    before, after = training_returns([start, found], scenario, _TRIAL_SEEDS, torch_device)
     gains = after - before
     doubt = students_t.ppf(_CONFIDENCE, len(gains) - 1) * gains.std(ddof=1) / len(gains) ** 0.5
     return found if gains.mean() > doubt else start
 
 
-def tune_preset(name: str, kinds: Iterable[str] = Baseline.kinds) -> dict[str, Any]:
+def tune_preset(
+    name: str, kinds: Iterable[str] = Baseline.kinds, torch_device: str = "cpu"
+) -> dict[str, Any]:
     """The preset's entry of ``baselines.json``. The search starts from the shipped settings.
 
     ``small`` is also what users vary, so it is tuned with and without a screening rule.
@@ -66,7 +71,7 @@ def tune_preset(name: str, kinds: Iterable[str] = Baseline.kinds) -> dict[str, A
     scenarios = [scenario]
     if name == "small":
         scenarios.append(scenario.override({"aggregation.kind": "balance"}))
-    seeds, defaults = range(_NUM_SEEDS.get(name, 16)), flat_settings(Scenario()).items()
+    seeds, defaults = range(_NUM_SEEDS), flat_settings(Scenario()).items()
     suited = (kind for kind in kinds if Baseline.kinds[kind].suits(scenario))
     starts = (tuned_baseline(kind, scenario) for kind in suited)
     return {
@@ -75,7 +80,9 @@ def tune_preset(name: str, kinds: Iterable[str] = Baseline.kinds) -> dict[str, A
             for each in scenarios
         ],
         "settings": {
-            start.kind: tune(start, scenarios, seeds).model_dump(exclude_defaults=True)
+            start.kind: tune(start, scenarios, seeds, torch_device).model_dump(
+                exclude_defaults=True
+            )
             for start in starts
             if start.grid
         },
@@ -83,7 +90,10 @@ def tune_preset(name: str, kinds: Iterable[str] = Baseline.kinds) -> dict[str, A
 
 
 def training_returns(
-    baselines: Sequence[Baseline], scenario: Scenario, seeds: Sequence[int]
+    baselines: Sequence[Baseline],
+    scenario: Scenario,
+    seeds: Sequence[int],
+    torch_device: str = "cpu",
 ) -> np.ndarray:
     """``[baselines, seeds]``. Small batches are slow, so the baselines share large ones."""
     returns = np.zeros((len(baselines), len(seeds)))
@@ -91,13 +101,17 @@ def training_returns(
     for index, baseline in enumerate(baselines):
         alike.setdefault(json.dumps(baseline.overrides(scenario)), []).append(index)
     for indices in alike.values():
-        pairs, size = list(product(indices, range(len(seeds)))), batch_size(scenario)
+        pairs, size = list(product(indices, range(len(seeds)))), batch_size(scenario, torch_device)
         for start in range(0, len(pairs), size):
             who, which = np.transpose(pairs[start : start + size])
             drivers = [baselines[index] for index in who]
             player = Player("rivals", partial(_side_by_side, drivers), drivers[0].overrides)
-            for _, step in play(player, scenario, [seeds[i] for i in which], evaluation=False):
-                returns[who, which] += counted(step.rewards, step).double().mean(-1).numpy()
+            batch = [seeds[i] for i in which]
+            steps = play(player, scenario, batch, evaluation=False, torch_device=torch_device)
+            for _, step in steps:
+                returns[who, which] += (
+                    counted(step.rewards, step).double().mean(-1).numpy(force=True)
+                )
     return returns
 
 
@@ -113,12 +127,15 @@ def _side_by_side(drivers: list[Baseline], env: BatchedEnv) -> Act:
     return act
 
 
-def _scorer(scenarios: Sequence[Scenario], seeds: Sequence[int]) -> Score:
+def _scorer(scenarios: Sequence[Scenario], seeds: Sequence[int], torch_device: str) -> Score:
     known: dict[str, float] = {}
 
     def score(baselines: list[Baseline]) -> list[float]:
         new = {repr(each): each for each in baselines if repr(each) not in known}
-        means = [training_returns([*new.values()], each, seeds).mean(1) for each in scenarios]
+        means = [
+            training_returns([*new.values()], each, seeds, torch_device).mean(1)
+            for each in scenarios
+        ]
         known.update(zip(new, np.nan_to_num(np.sum(means, 0), nan=-np.inf), strict=True))
         return [known[repr(each)] for each in baselines]
 

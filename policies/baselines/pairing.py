@@ -103,20 +103,21 @@ class Pairing(Baseline):
         rates = cache(lambda: rates_in(env))
 
         def act(observations: Arrays) -> Tensor:
-            links = {
-                key.removeprefix(EDGE): torch.tensor(each)
+            seen = {
+                key.removeprefix(EDGE): torch.tensor(each, device=env.torch_device)
                 for key, each in observations.items()
-                if key.startswith(EDGE)
+                if key.startswith(EDGE) or key in ("node_id", "progress")
             }
-            asks, sinr = self.choose(links, torch.tensor(observations["node_id"]), rates())
-            asks &= torch.tensor(observations["progress"]) < self.active_share
+            ids, progress, links = seen.pop("node_id"), seen.pop("progress"), seen
+            asks, sinr = self.choose(links, ids, rates())
+            asks &= progress < self.active_share
             needed = unscaled_power(links["power"][:, 0])
             levels = {
                 "weights": torch.where(self._is_known(links), 1, self.stranger_weight),
                 "power": inverting_level(scenario, needed, self.inversion),
                 "bits": rates().best_level(sinr / 10 ** (self.margin_db / 10))[:, 0],
             }
-            return one_partner(scenario, asks, levels)
+            return one_partner(scenario, asks, levels).cpu()
 
         return act
 
@@ -176,7 +177,7 @@ class LocalMatching(Pairing):
 
     def _is_known(self, links: Links) -> Tensor:
         node = links["target"].long().flatten(1)
-        records = torch.zeros(node.shape[0], 1 + links["target"].shape[1])
+        records = pad(torch.zeros_like(links["familiarity"][..., 0]), (0, 1))
         records.scatter_add_(1, node + 1, links["familiarity"].flatten(1))
         return records.gather(1, node[:, : links["target"].shape[-1]] + 1) > 0
 

@@ -52,8 +52,8 @@ def rates_in(env: BatchedEnv) -> Rates:
         found.append(rates := Rates.of(simulation, state))
         return rates.sinr, rates.usual_snr
 
-    by_row = (each.repeat_interleave(env.num_agents, 0).cpu() for each in env.inspect(read))
-    return Rates(found[0].level.cpu(), found[0].bits.cpu(), *by_row)
+    by_row = (each.repeat_interleave(env.num_agents, 0) for each in env.inspect(read))
+    return Rates(found[0].level, found[0].bits, *by_row)
 
 
 def inverting_level(scenario: Scenario, budget_share: Tensor, inversion: float) -> Tensor:

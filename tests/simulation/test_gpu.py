@@ -8,7 +8,9 @@ from torch.utils._pytree import tree_leaves
 
 import cflenv
 from cflenv.common.tensors import map_tree
-from cflenv.scenario import Scenario
+from cflenv.experiments import benchmark, evaluate
+from cflenv.experiments.evaluation.comparison import suited
+from cflenv.scenario import Scenario, presets
 from cflenv.simulation.sensing import observe
 
 # These plan on the host: SimPy's events, the attack's stopping rule, and exact geometry.
@@ -76,3 +78,20 @@ def test_a_gpu_plays_the_same_episode_as_the_cpu(variant):
         env.reset(0)
         steps.append([env.step(torch.linspace(1, -1, 6).expand(2, 8, 6))[:2] for _ in range(2)])
     torch.testing.assert_close(*steps, check_device=False, atol=2e-3, rtol=2e-3)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", presets())
+def test_a_gpu_gives_each_baseline_the_results_of_the_cpu(name):
+    scenario = cflenv.load_scenario(name, {"num_rounds": 3})
+    for policy in suited(scenario):
+        on_cpu, on_gpu = (
+            evaluate(policy, scenario, [0, 1], torch_device=each)["return"]
+            for each in ("cpu", "cuda")
+        )
+        assert list(on_gpu) == pytest.approx(list(on_cpu), rel=0.02), policy
+
+
+def test_a_torch_device_that_is_not_there_is_named():
+    with pytest.raises(ValueError, match="torch_device 'cuda:99' cannot be used"):
+        benchmark("trust", tiny(), torch_device="cuda:99")
