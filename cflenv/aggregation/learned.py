@@ -11,7 +11,7 @@ from torch import Tensor
 from cflenv.aggregation.cues import CUES, cues
 from cflenv.aggregation.rule import Context, Memory, Rule
 from cflenv.aggregation.trial import Trial
-from cflenv.common.bounds import Positive
+from cflenv.common.bounds import AtLeastOne, Positive
 from cflenv.common.perceptron import Perceptron, Trained
 from cflenv.common.settings import UserPath
 from cflenv.common.types import Inbox, Outcome
@@ -40,6 +40,9 @@ class Learned(Rule):
     radius: Positive = 4.0
     """Messages are clipped to this distance, in lengths of the device's last update. It widens on
     a device that lacks many classes, as that of ``guarded`` does."""
+    fading_radii: AtLeastOne = 3.0
+    """Beyond this many radii a message fades, by the square of its distance. Attackers that search
+    find far messages which the network has never seen, and trusts."""
     max_weight: Positive = 1.25
     """The weight of a message that is trusted in full, against 1 for the device's own."""
     caution: Annotated[float, Field(ge=-100, le=100)] = 1.0
@@ -80,7 +83,8 @@ class Learned(Rule):
             "trust": memory["trust"].lerp(merit, 1 / _TRUST_SPAN),
             "grudge": torch.maximum(_GRUDGE_KEPT * memory["grudge"], 1 - merit),
         }
-        return trial.conclusion(merit, self.max_weight, notes)
+        nearness = (self.fading_radii * trial.reach).clamp(max=1).square()
+        return trial.conclusion(merit * nearness, self.max_weight, notes)
 
 
 def load_rule(folder: Path) -> Trained:
