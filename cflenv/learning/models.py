@@ -51,6 +51,11 @@ class Architecture(ABC):
 
     num_weights: int
 
+    @property
+    def num_multiplications(self) -> int:
+        """In one sample's forward pass."""
+        return self.num_weights
+
     @abstractmethod
     def initial(self, random: Random) -> Tensor:
         """Each network's public initial weights, ``[networks, weights]``."""

@@ -18,6 +18,7 @@ from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
 from cflenv.common.tensors import choose, is_in_use, pair_key, take
 from cflenv.network.graph import own_rows
+from cflenv.network.propagation import Propagation, path_loss_db
 
 _NUM_FADING_PATHS = 32
 _NUM_SHADOW_WAVES = 16
@@ -71,6 +72,10 @@ class Channel(Part):
 
     per_network = ("channel.path_loss_exponent", "channel.loss_at_1m_db", "channel.shadowing_db")
 
+    propagation: Propagation | None = None
+    """A law of path loss at ``carrier_hz``, in place of d⁻ⁿ."""
+    carrier_hz: Annotated[float, Field(ge=1e8, le=1e11)] = 5.9e9
+    """The carrier frequency, which only ``propagation`` reads."""
     path_loss_exponent: Annotated[float, Field(ge=0, le=10)] = 2.0
     """n in the path gain d⁻ⁿ, which is flat below 1 m."""
     loss_at_1m_db: Annotated[float, Field(ge=-100, le=200)] = 0.0
@@ -97,7 +102,12 @@ class Channel(Part):
         """The factor on each pair's mean gain. It must be the same from both ends."""
 
     def path_gain(self, distance_m: Tensor) -> Tensor:
-        gain = distance_m.clamp(min=1).pow_(-self.path_loss_exponent)
+        if self.propagation:
+            gain = from_db(
+                -path_loss_db(self.propagation, distance_m.clamp(min=1), self.carrier_hz)
+            )
+        else:
+            gain = distance_m.clamp(min=1).pow_(-self.path_loss_exponent)
         if is_in_use(self.loss_at_1m_db):
             gain *= 10 ** (-self.loss_at_1m_db / 10)
         return gain

@@ -2,14 +2,13 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
-from cflenv.common.bounds import (
-    NonNegative,
-)
+from cflenv.common.bounds import NonNegative, Positive
 from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
 from cflenv.common.tensors import Tree
@@ -53,7 +52,8 @@ class Outbox:
 
     def incoming(self, sent: Tensor) -> Tensor:
         """The slots through which the ``sent`` messages come in."""
-        return self.peers.mutual & self.peers.opposite(sent)
+        lost = self.transfer.lost
+        return self.peers.mutual & self.peers.opposite(sent if lost is None else sent & ~lost)
 
 
 @dataclass(frozen=True)
@@ -73,14 +73,30 @@ class Clock(Part):
 
     compute_s: NonNegative | None = None
     """How long a typical device trains in a round. Unset: ``network.round_s`` less Γ."""
+    flops: Positive | None = None
+    """A typical device's operations a second. If it is set, the time of training follows from the
+    work: six operations per sample and multiplication of a forward pass."""
+
+    @model_validator(mode="after")
+    def _one_way_to_time_training(self) -> Self:
+        if self.flops and self.compute_s is not None:
+            raise ValueError("compute_s and flops both set the time of training; leave one out")
+        return self
 
     @abstractmethod
     def __call__(self, mail: Tree, outbox: Outbox, timing: Timing) -> tuple[Delivery, Tree]: ...
 
-    def timing(self, round_s: float, max_delay_s: float) -> Timing:
+    def timing(self, round_s: float, max_delay_s: float, num_operations: int = 0) -> Timing:
+        """``num_operations`` is the work of one device's training in a round."""
         round_s = max(round_s, max_delay_s)
-        compute_s = round_s - max_delay_s if self.compute_s is None else self.compute_s
-        return Timing(round_s, compute_s, max_delay_s)
+        compute_s = num_operations / self.flops if self.flops else self.compute_s
+        return Timing(
+            round_s, round_s - max_delay_s if compute_s is None else compute_s, max_delay_s
+        )
+
+    def duration_s(self, deliveries: list[Delivery], timing: Timing) -> Tensor | float:
+        """Of a round with these phases: one for all networks, or ``[networks, 1]``."""
+        return timing.duration_s(len(deliveries))
 
     def inbox_width(self, num_slots: int, num_devices: int) -> int:
         """The most messages that can arrive at once, when links have ``num_slots``."""
@@ -101,14 +117,25 @@ class Rounds(Clock):
     def __call__(self, mail: Tree, outbox: Outbox, timing: Timing) -> tuple[Delivery, Tree]:
         return within_deadline(outbox, timing), mail
 
-    def timing(self, round_s: float, max_delay_s: float) -> Timing:
-        timing = super().timing(round_s, max_delay_s)
+    def timing(self, round_s: float, max_delay_s: float, num_operations: int = 0) -> Timing:
+        timing = super().timing(round_s, max_delay_s, num_operations)
         if timing.compute_s + max_delay_s * (1 - ROUNDING) > timing.round_s:
             raise ValueError(
-                f"clock.compute_s ({self.compute_s}) and radio.max_delay_s ({max_delay_s}) do not "
-                f"fit in network.round_s ({round_s}); lengthen the round or use the event clock"
+                f"training ({timing.compute_s:.3g} s, by clock.{'flops' if self.flops else 'compute_s'}) "
+                f"and radio.max_delay_s ({max_delay_s}) do not fit in network.round_s ({round_s}); "
+                'lengthen the round, or set clock.kind to "slowest" or "event"'
             )
         return timing
+
+
+class Slowest(Clock):
+    """Synchronous rounds that last as long as training and then the slowest message, up to Γ."""
+
+    def __call__(self, mail: Tree, outbox: Outbox, timing: Timing) -> tuple[Delivery, Tree]:
+        return within_deadline(outbox, timing), mail
+
+    def duration_s(self, deliveries: list[Delivery], timing: Timing) -> Tensor | float:
+        return timing.compute_s + sum(each.airtime_s.amax((1, 2))[:, None] for each in deliveries)
 
 
 def within_deadline(outbox: Outbox, timing: Timing) -> Delivery:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cflenv.common.randomness import Random
-from cflenv.common.tensors import take
+from cflenv.common.tensors import pair_key, take
 from cflenv.network.channel import Channel, Gains, Pairs
 from cflenv.network.clock import lateness
 from cflenv.network.graph import own_rows
@@ -53,26 +53,36 @@ class PhysicalLayer:
         random: Random,
         payload_bits: Tensor | None = None,
         power_share: Tensor | None = None,
+        index: int = 0,
     ) -> Transfer:
-        """Devices may choose their payloads and their shares of p_max, ``[networks, devices]``."""
+        """Devices may choose their payloads and their shares of p_max, ``[networks, devices]``.
+
+        ``index`` counts the round's phases.
+        """
         radio = self.radio
         bits = self.payload_bits if payload_bits is None else payload_bits[..., None]
-        num_links = phase.sends.sum(-1, keepdim=True)
+        num_links = phase.sends.sum(-1, keepdim=True).clamp_(min=1)
         needed_w = torch.where(phase.sends, radio.least_power_w(bits, num_links, gains.estimate), 0)
         sent, dropped = self.power(phase, needed_w, radio.max_power_w, self.unlimited)
-        power_w, gain = torch.where(sent, needed_w, 0), gains.true
+        spent_w = self.power.spent_w(needed_w, radio.max_power_w / num_links)
+        power_w, gain = torch.where(sent, spent_w, 0), gains.true
         if power_share is not None:
             power_w = self._divided_w(power_share, power_w)
         if radio.num_bands:
             band = self.bands(random)
             in_band_w = self._interference_w(phase.peers.device, power_w, band, position_m, random)
             # A link takes one part of its sender's band, and that part of the interference.
-            gain = gain / (1 + in_band_w / (num_links * radio.noise_w))
+            gain = gain / (1 + in_band_w / (num_links * radio.link_noise_w(num_links)))
         delay_s = torch.where(sent, radio.delay_s(bits, num_links, power_w, gain), 0)
         if self.reciprocal:
             # Otherwise a device could whisper, and hear its partners for next to nothing.
             sent = sent & phase.peers.both(lateness(delay_s, radio.max_delay_s) == 0)
-        return Transfer(sent, dropped, power_w, delay_s)
+        if radio.waterfall_db is None:
+            return Transfer(sent, dropped, power_w, delay_s)
+        receiver = phase.peers.device
+        draws = random.uniform_at(f"packet error {index}", pair_key(own_rows(receiver), receiver))
+        lost = sent & (draws < radio.packet_error_rate(radio.snr(power_w, gain, num_links)))
+        return Transfer(sent, dropped, power_w, delay_s, lost)
 
     def _divided_w(self, share: Tensor, needed_w: Tensor) -> Tensor:
         """In proportion to need, which gives all of a device's links the same estimated SNR."""

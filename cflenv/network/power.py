@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -22,6 +23,7 @@ class Transfer:
     dropped: Tensor  # the link formed and was refused power; marked at both of its ends
     power_w: Tensor  # 0 where nothing was sent
     delay_s: Tensor  # 0 where nothing was sent
+    lost: Tensor | None = None  # sent, and spoiled by a packet error
 
     @property
     def on_air(self) -> Tensor:
@@ -30,16 +32,23 @@ class Transfer:
 
 
 class Power(Part):
-    """Decides which links a device pays for. Each is sent at the least power that meets Γ."""
+    """Decides which links a device pays for. By default each gets the least power that meets Γ."""
 
     battery_j: Positive | None = None
     """Each agent's energy for an episode. Unset: it never runs out."""
     compute_w: NonNegative = 0.0
     """The power that local training draws."""
 
+    adapts: ClassVar[bool] = True
+    """Whether a link's power follows its need."""
+
     @abstractmethod
     def admits(self, needed_w: Tensor, max_power_w: float) -> Tensor:
         """The slots that a device is willing to power. ``needed_w`` is 0 where it sends nothing."""
+
+    def spent_w(self, needed_w: Tensor, even_share_w: Tensor) -> Tensor:
+        """The power of an admitted link, given its even share of p_max."""
+        return needed_w
 
     def __call__(
         self, phase: Phase, needed_w: Tensor, max_power_w: float, unlimited: Tensor
@@ -65,3 +74,12 @@ class Penalized(Power):
 
     def admits(self, needed_w: Tensor, max_power_w: float) -> Tensor:
         return torch.ones_like(needed_w, dtype=torch.bool)
+
+
+class Fixed(Penalized):
+    """No power control: p_max is split evenly over the links, and a weak link misses Γ."""
+
+    adapts: ClassVar[bool] = False
+
+    def spent_w(self, needed_w: Tensor, even_share_w: Tensor) -> Tensor:
+        return even_share_w

@@ -18,5 +18,8 @@ def sized_radio(scenario: Scenario, num_weights: int) -> Radio:
     gain = scenario.channel.path_gain(
         torch.tensor([PRESET_DISTANCE_M, distance_m], dtype=torch.float64)
     )
-    in_preset, here = radio.bits_per_hz(radio.max_power_w / network.num_top_half, gain).tolist()
+    num_links, unstretched = network.num_top_half, radio.sized(num_weights)
+    in_preset, here = unstretched.bits_per_hz(
+        radio.max_power_w / num_links, gain, num_links
+    ).tolist()
     return radio.sized(num_weights, in_preset / here)

@@ -37,6 +37,8 @@ class Devices:
         self.objective = Objective(architecture, self.task)
         self.num_weights = architecture.num_weights
         self.num_values = self.learner.num_values(self.num_weights)
+        # The backward pass takes twice the multiplications and additions of the forward one.
+        self.num_operations = 6 * architecture.num_multiplications * self.learner.samples_per_round
 
     def initial_message(self, random: Random) -> Tensor:
         return self.learner.encode(self.objective.architecture.initial(random))

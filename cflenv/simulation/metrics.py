@@ -61,7 +61,9 @@ class Metrics:
         terms = {f"reward_{name}": term for name, term in self.scenario.reward(costs).items()}
         reward = torch.stack(list(terms.values())).sum(0)
 
-        info["duration_s"] = torch.full_like(reward, self.availability.timing.duration_s(len(logs)))
+        deliveries = [log.delivery for log in logs]
+        duration_s = self.scenario.clock.duration_s(deliveries, self.availability.timing)
+        info["duration_s"] = torch.zeros_like(reward) + duration_s
         if compute_w := self.scenario.power.compute_w:
             training_s = (participation.active * participation.ready_s)[:, agents]
             info["energy_j"] = info["energy_j"] + compute_w * training_s
@@ -87,8 +89,11 @@ class Metrics:
             "fallbacks": log.exchange.outcome.fallback[:, agents].float(),
             "lateness": late.clamp(max=1).sum(-1),
         }
-        if chooses_power or radio.num_bands or not self.scenario.channel.is_known:
+        is_sure = self.scenario.channel.is_known and self.scenario.power.adapts
+        if chooses_power or radio.num_bands or not is_sure:
             measures["missed_links"] = _count(late > 0)
+        if transfer.lost is not None:
+            measures["lost_links"] = _count(transfer.lost[:, agents])
         return measures | {
             name: _count(each[:, agents]) for name, each in log.delivery.marks.items()
         }

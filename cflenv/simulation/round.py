@@ -67,7 +67,7 @@ class Simulation:
         scenario.privacy.check(self.protocol)
         self.adversary = Adversary(self.devices, self.protocol, self.byzantine)
         self.payload_bits = payload_bits(self.devices.num_values, radio.bits_per_value)
-        self.timing = clock.timing(network.round_s, radio.max_delay_s)
+        self.timing = clock.timing(network.round_s, radio.max_delay_s, self.devices.num_operations)
         self.physical_layer = PhysicalLayer(
             scenario.channel,
             sized_radio(scenario, self.devices.num_weights),
@@ -128,7 +128,7 @@ class Simulation:
 
         # Links form, and power and delay follow.
         phases = self.phases(state, scores)
-        transfers = [self._transmit(state, phase, controls) for phase in phases]
+        transfers = [self._transmit(state, *each, controls) for each in enumerate(phases)]
         if controls.noise is not None:
             state = self._with_noise(state, self.senders.noise(controls.noise, transfers, random))
 
@@ -285,14 +285,16 @@ class Simulation:
         trained = active[:, : self.devices.num_learners]
         return replace(update, message=choose(trained, update.message, update.start))
 
-    def _transmit(self, state: State, phase: Phase, controls: Controls) -> Transfer:
+    def _transmit(self, state: State, index: int, phase: Phase, controls: Controls) -> Transfer:
         layer = self.physical_layer_in(state)
         gains, position_m = state.gains, state.motion.position_m
         if phase.peers is not state.neighbors:
             gains = layer.gains(phase.peers.device, position_m, state.random)
         num_values, bits = self.devices.num_values, controls.bits
         payload = None if bits is None else payload_bits(num_values, bits)
-        return layer.transmit(phase, gains, position_m, state.random, payload, controls.power)
+        return layer.transmit(
+            phase, gains, position_m, state.random, payload, controls.power, index
+        )
 
     def _with_noise(self, state: State, noise: Tensor) -> State:
         return replace(

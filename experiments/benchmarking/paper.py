@@ -136,6 +136,20 @@ def grid_figure(
     return figure
 
 
+def cost_figure(series: Sequence[tuple[Series, np.ndarray]], x_label: str, y_label: str) -> Figure:
+    """Curves over the rounds, each against its own running cost."""
+    figure = _figure(2.2)
+    axes = figure.subplots()
+    entries = [(_draw_curve(axes, each, costs), each.name) for each, costs in series]
+    totals = [costs[-1] for _, costs in series]
+    if max(totals) > 30 * min(totals) > 0:
+        axes.set_xscale("log")
+    note = _scale(axes, "y", np.array([each.values for each, _ in series]), is_gap=False)
+    axes.set(xlabel=_text(x_label), ylabel=f"{_text(y_label, 34)}\n{note}".strip())
+    _add_legend(figure, entries)
+    return figure
+
+
 def _draw_curve(axes: Axes, series: Series, x: np.ndarray) -> Line2D:
     order, look = x.argsort(), series.style
     middle, low, high = series.values[order].T

@@ -13,6 +13,7 @@ from cflenv.experiments.benchmarking.charts import NUM_STYLES, Style, style
 from cflenv.experiments.benchmarking.fingerprints import file_stem
 from cflenv.experiments.benchmarking.paper import (
     Series,
+    cost_figure,
     grid_figure,
     panels_figure,
     paper_style,
@@ -39,6 +40,7 @@ Cell = dict[Any, Any]  # a row of the summary
 
 _PRINT_DPI = 300
 _MAX_ROWS = 30
+_COSTS = {"time": ("elapsed_s", "time (s)"), "energy": ("spent_j", "energy per device (J)")}
 
 
 def save_figures(results: Results, folder: Path, curves: bool) -> None:
@@ -60,6 +62,8 @@ def figures(results: Results, curves: bool) -> Figures:
     for scenario, cells in results.summary.groupby("scenario", sort=False):
         for metric in shown_metrics(cells, results.metrics):
             name = f"{scenario}_{metric}"
+            if curves and metric in ("accuracy", "loss"):
+                yield from plots.against_costs(cells, metric, name)
             if not plots.varied:
                 yield from plots.without_grid(cells, metric, name, curves)
             for key in plots.varied:
@@ -104,6 +108,24 @@ class _Plots:
         ]
         for part, some in _parts(f"{name}_by_round", series, NUM_STYLES):
             yield part, panels_figure(some, np.array(list(tested)), label, is_gap)
+
+    def against_costs(self, cells: pd.DataFrame, metric: str, name: str) -> Figures:
+        """A curve for each policy and variant, against time and against energy."""
+        by_cell, curves = self.results.rounds.groupby(KEYS), []
+        for index, cell in enumerate(cells.dropna(subset=metric).to_dict("records")):
+            tested = by_cell.get_group(tuple(cell[key] for key in KEYS)).groupby("round")
+            found = [
+                estimate(mean, sample(rows, metric), num_resamples=BAND_RESAMPLES)
+                for _, rows in tested
+            ]
+            words = [f"{key.partition('.')[2] or key}={cell[key]}" for key in self.varied]
+            if len(self.policies) > 1 or not words:
+                words.insert(0, marked(cell["policy"], cell, MARKS))
+            curves.append((Series(", ".join(words), _style(index), found), tested))
+        for cost, (column, label) in _COSTS.items():
+            series = [(each, tested[column].mean().to_numpy()) for each, tested in curves]
+            for part, some in _parts(f"{name}_by_{cost}", series, NUM_STYLES):
+                yield part, cost_figure(some, label, METRICS[metric].heading)
 
     def against_key(
         self, cells: pd.DataFrame, metric: str, key: str, name: str, *, is_gap: bool
@@ -185,6 +207,6 @@ def _in_order(rows: pd.DataFrame, column: str) -> list[Cell]:
     return order.to_dict("records")
 
 
-def _parts(name: str, series: list[Series], size: int) -> Iterator[tuple[str, list[Series]]]:
+def _parts[T](name: str, series: list[T], size: int) -> Iterator[tuple[str, list[T]]]:
     for number, start in enumerate(range(0, len(series), size), 1):
         yield name if number == 1 else f"{name}_{number}", series[start : start + size]

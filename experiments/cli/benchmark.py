@@ -64,7 +64,9 @@ def benchmark(
         Option("--metric", help="For figures and pivots. Repeatable. Unset: return, accuracy."),
     ] = None,
     figures: Annotated[bool, Option(help="Draw figures for a paper, as PDF and PNG.")] = True,
-    curves: Annotated[bool, Option("--curves", help="Also draw gaps over the rounds.")] = False,
+    curves: Annotated[
+        bool, Option("--curves", help="Also draw over rounds, time and energy.")
+    ] = False,
     workers: Workers = None,
     ray: Ray = None,
     torch_device: Annotated[str, Option(help="Where episodes run, such as cuda.")] = "cpu",

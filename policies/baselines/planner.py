@@ -71,7 +71,7 @@ class Planner(Baseline):
         layer, distance = simulation.physical_layer_in(state), _distances(simulation, state)
         needed = layer.budget_share(state.gains.estimate, 1)
         is_usable = peers.both(~attacking(simulation, state)[..., None] & (needed <= 1))
-        noise = _SAFETY * layer.radio.noise_w / (layer.radio.max_power_w * state.gains.true)
+        noise = _SAFETY * layer.radio.link_noise_w() / (layer.radio.max_power_w * state.gains.true)
         if layer.radio.num_bands:
             interference = Interference(noise, _SAFETY * _crosstalk(simulation, state))
             asks, levels = self._scheduled(

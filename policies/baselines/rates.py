@@ -32,7 +32,7 @@ class Rates:
             level, bits = level[:1], torch.full_like(bits[:1], radio.bits_per_value)
         payloads = payload_bits(simulation.devices.num_values, bits)
         sinr = radio.least_sinr(payloads, one)[:, :, None]
-        usual_snr = radio.least_power_w(layer.payload_bits, one, one) / radio.noise_w
+        usual_snr = radio.least_power_w(layer.payload_bits, one, one) / radio.link_noise_w()
         return cls(level, bits, sinr, usual_snr)
 
     def num_met(self, sinr: Tensor) -> Tensor:
