@@ -19,6 +19,7 @@ from .learning.partitions import Partition as Partition
 from .learning.task import Data as Data
 from .network.channel import Channel as Channel
 from .network.clock import Clock as Clock
+from .network.compression import Compression as Compression
 from .network.links import Links as Links
 from .network.mobility import Mobility as Mobility
 from .network.power import Power as Power

@@ -30,14 +30,16 @@ from cflenv.common.settings import Part, Settings, explain
 from cflenv.learning.classification import Images
 from cflenv.learning.learners import Bayes, Learner
 from cflenv.learning.models import Mlp, Model
-from cflenv.learning.partitions import Dirichlet, Partition
+from cflenv.learning.partitions import Dirichlet, Given, Partition
 from cflenv.learning.task import Data
 from cflenv.network.channel import Channel, Rayleigh
 from cflenv.network.clock import Clock, Rounds
+from cflenv.network.compression import Compression, Whole
 from cflenv.network.links import Links, Threshold
 from cflenv.network.mobility import Mobility, RandomWaypoint
 from cflenv.network.population import NUM_BYZANTINE, Network
 from cflenv.network.power import Capped, Power
+from cflenv.network.quantization import FLOAT_BITS
 from cflenv.network.radio import Radio
 from cflenv.observation import Full, Observation
 from cflenv.privacy import Privacy
@@ -67,11 +69,12 @@ class Scenario(Settings):
     mobility: Mobility = RandomWaypoint()
     channel: Channel = Rayleigh()
     radio: Radio = Radio()
+    compression: Compression = Whole()
     links: Links = Threshold()
     power: Power = Capped()
     clock: Clock = Rounds()
     data: Data = Images()
-    partition: Partition = Dirichlet()
+    partition: Partition = Field(default=Dirichlet(), validate_default=True)
     model: Model = Mlp()
     learner: Learner = Bayes()
     aggregation: Rule = Mean()
@@ -113,10 +116,27 @@ class Scenario(Settings):
             )
         return default.build({"kind": default.kind, **given}, info.context)
 
+    @field_validator("partition")
+    @classmethod
+    def _follow_clients(cls, partition: Partition, info: ValidationInfo) -> Partition:
+        """Data that names its clients is dealt by them, unless a partition was chosen."""
+        is_unset = partition is cls.model_fields["partition"].default
+        return (
+            Given()
+            if is_unset and "data" in info.data and info.data["data"].has_clients
+            else partition
+        )
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         self.links.check(self.network)
         self.action.check(self.links, self.clock)
+        rounds_models = self.radio.bits_per_value < FLOAT_BITS or "bits" in self.action.controls
+        if self.compression.keeps_replicas and rounds_models:
+            raise ValueError(
+                'radio.bits_per_value and the control "bits" round whole models, which compression '
+                "does not send; set compression.bits"
+            )
         if self.vary:
             check_episodes(self)
         return self

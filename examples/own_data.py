@@ -19,8 +19,7 @@ class Blobs(cflenv.Labelled):
         return cflenv.Dataset(samples[:5000], labels[:5000], samples[5000:], labels[5000:])
 
 
-# The fast leakage score covers images only.
-scenario = cflenv.load_scenario("small", {"data": Blobs(), "privacy.kind": "none"})
+scenario = cflenv.load_scenario("small", {"data": Blobs()})
 
 if __name__ == "__main__":
     print(evaluate("lowest_loss", scenario, seeds=range(4))[["seed", "return", "accuracy"]])

@@ -1,4 +1,4 @@
-"""A model is any stateless ``torch.nn.Module``. It works with every learner."""
+"""A model is any ``torch.nn.Module``."""
 
 from torch import nn
 
@@ -14,9 +14,7 @@ class NormedMlp(cflenv.TorchModel):
         return nn.Sequential(nn.Flatten(), first, nn.LayerNorm(self.width), nn.GELU(), last)
 
 
-# The fast leakage score covers the built-in dense models only.
-settings = {"model": NormedMlp(), "learner.kind": "sgd", "privacy.kind": "none"}
-scenario = cflenv.load_scenario("small", settings)
+scenario = cflenv.load_scenario("small", {"model": NormedMlp(), "learner.kind": "sgd"})
 
 if __name__ == "__main__":
     print(evaluate("lowest_loss", scenario, seeds=range(4))[["seed", "return", "accuracy"]])

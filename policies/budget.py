@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cflenv.envs.batched import BatchedEnv
-from cflenv.network.quantization import payload_bits
 from cflenv.network.radio import Radio
 from cflenv.observation import unscaled_power
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
@@ -23,7 +22,7 @@ def cost_factors(scenario: ScenarioLike) -> list[float]:
     """
     scenario = load_scenario(scenario).cases()[0]
     devices = Devices(scenario, torch.device("cpu"))
-    bits = payload_bits(devices.num_values, scenario.radio.bits_per_value)
+    bits = devices.payload_bits
     return _factors(scenario, sized_radio(scenario, devices.num_weights), bits).tolist()
 
 

@@ -8,6 +8,7 @@ from scenarios import tiny
 from cflenv import kernels
 from cflenv.experiments import cli
 from cflenv.experiments.benchmarking import plots, report
+from cflenv.simulation import calibration
 
 # The tensors here are small, so more threads only contend.
 torch.set_num_threads(1)
@@ -26,6 +27,16 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     config.addinivalue_line("markers", "kernel(*names): both_forms skips these if they cannot run")
     config.addinivalue_line("markers", "processes: starts and kills many processes; run with -m")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quick_calibration(tmp_path_factory):
+    """Few and short attacks, whose laws stay out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CFLENV_DATA", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr(calibration, "ROUNDS", (0, 1))
+        patch.setattr(calibration, "ITERATIONS", 2)
+        yield
 
 
 def pytest_runtest_setup(item):

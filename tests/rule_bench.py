@@ -9,7 +9,7 @@ import torch
 from cflenv.aggregation import Context, Rule
 from cflenv.common.randomness import Random
 from cflenv.common.types import Inbox
-from cflenv.learning.learners import Sgd
+from cflenv.learning.optimizers import Sgd
 
 BYZFL = json.loads(Path(__file__).with_name("byzfl_numbers.json").read_text())
 

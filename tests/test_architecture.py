@@ -25,12 +25,12 @@ LAYERS = {
     ],
     "simulation": [
         {"agents", "bandwidth", "devices", "metrics"},
-        {"footprint", "local_data", "protocol", "senders", "variation"},
+        {"footprint", "local_data", "protocol", "reception", "senders", "variation"},
         {"adversary", "receivers"},
         {"state"},
         {"espionage"},
         {"round"},
-        {"groups", "sensing"},
+        {"calibration", "groups", "sensing"},
         {"ground_truth"},
     ],
 }

@@ -31,12 +31,9 @@ def test_a_new_kind_keeps_only_the_shared_settings(order):
     after = before.override(
         dict([("learner.kind", "sgd"), ("learner.learning_rate", 0.7)][::order])
     )
-    assert after.learner.table() == {
-        "kind": "sgd",
-        "batch_size": 5,
-        "local_steps": 1,
-        "learning_rate": 0.7,
-    }
+    assert after.learner == cflenv.Learner.build(
+        {"kind": "sgd", "batch_size": 5, "learning_rate": 0.7}
+    )
     assert before.override({"learner.kind": "bayes"}) == before
 
 
@@ -56,7 +53,10 @@ def test_a_new_kind_keeps_only_the_shared_settings(order):
         ({"links.kind": "graph"}, "links.edges: a value is required"),
         ({"num_rounds.x": 5}, "num_rounds.x"),
         ({"num_honest": 3}, "did you mean 'network.num_honest'"),
-        ({"learner.learning_rate": 1}, "'bayes' has no key 'learning_rate'; kinds that do: sgd"),
+        (
+            {"learner.learning_rate": 1},
+            "'bayes' has no key 'learning_rate'; kinds that do: adam, sgd",
+        ),
         ({"model.hidden": 32}, "model.hidden: expected a list in brackets"),
         ({"model.hidden": [8, 10**6]}, "model.hidden.1: the limit is 100,000, got 1000000"),
         ({"model.hidden": [1] * 33}, "model.hidden: the limit is 32 entries"),

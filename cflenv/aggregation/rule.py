@@ -35,6 +35,7 @@ class Context:
     loss: Callable[[Tensor], Tensor]
     num_honest: int  # ground truth, for the oracle alone: senders from this row on are Byzantine
     local_data: LocalData | None = None  # None outside a simulation
+    num_samples: Tensor | None = None  # [networks, devices], as reported, if the rule reads sizes
 
 
 class Rule(Part):
@@ -61,6 +62,11 @@ class Rule(Part):
 
     @abstractmethod
     def __call__(self, own: Tensor, inbox: Inbox, context: Context, memory: Memory) -> Outcome: ...
+
+    @property
+    def reads_sizes(self) -> bool:
+        """Whether devices report how many samples they hold."""
+        return False
 
     def check(self, num_values: int) -> None:
         """Raise ``ValueError`` if the rule cannot work on messages of this length."""

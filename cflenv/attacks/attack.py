@@ -12,6 +12,7 @@ from torch import Tensor
 from cflenv.attacks.moves import Moves, View
 from cflenv.common.bounds import (
     Count,
+    Positive,
     WholeNumber,
 )
 from cflenv.common.randomness import Random
@@ -110,6 +111,8 @@ class Attack(Part):
     sketch in its beacon is likewise of its message, or of a benign model."""
     reported_verdicts: Report = "true"
     """Where beacons relay links' records, ``"forged"`` reverses its verdicts on its neighbors."""
+    reported_samples: Positive = 1.0
+    """Where a rule weighs by samples, attackers claim so many times as many as they hold."""
     links: Literal["all", "policy"] = "all"
     """``"all"``: attackers accept every link and ignore the power budget. ``"policy"``: each is an
     agent, which the policy drives without knowing that it is compromised."""

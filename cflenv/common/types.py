@@ -33,6 +33,9 @@ class Update:
     message: Tensor  # [networks, devices, values], the model after training
     loss: Tensor  # [networks, devices], the training loss
     noise: Tensor | None = None  # like the message: the part of it that is privacy noise
+    # Likewise the part of its change that is not a plain step on the batch's gradients.
+    carried: Tensor | None = None
+    moments: dict[str, Tensor] | None = None  # what the optimizer keeps for the next round
 
 
 @dataclass(frozen=True)

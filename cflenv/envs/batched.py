@@ -19,6 +19,7 @@ from cflenv.privacy import Evidence
 from cflenv.scenario import Scenario, ScenarioLike, load_scenario
 from cflenv.simulation import Simulation, State
 from cflenv.simulation.bandwidth import sized_radio
+from cflenv.simulation.calibration import calibrated
 from cflenv.simulation.ground_truth import central_state, state_space
 from cflenv.simulation.groups import Group, Groups
 from cflenv.simulation.sensing import observe
@@ -67,6 +68,9 @@ class BatchedEnv:
             Simulation(case.scenario, self.torch_device, num_networks, case.own_keys)
             for case in self._split.cases
         ]
+        for simulation in self._simulations:
+            if simulation.scenario.privacy.needs_calibration(simulation.protocol):
+                simulation.protocol = calibrated(simulation)
         self.num_networks = num_networks
         self.evaluation = evaluation
         network = self.scenario.network

@@ -7,6 +7,7 @@ from cflenv.learning import (
     meta,
     models,
     modules,
+    optimizers,
     partitions,
     regression,
 )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cflenv.learning.labels import number_classes, read_labels
+from cflenv.learning.labels import number_classes, number_clients, read_labels
 from cflenv.learning.pixels import scale_pixels
 
 _MAX_CHANNELS = 4
@@ -17,7 +17,8 @@ class Dataset:
     A sample is a vector, an image ``[height, width]``, or an image with its channels first or
     last; images are kept channels first. Pixels of 0 to 255, in any type, stand for 0 to 1; other
     numbers count as they are. ``pixels`` says which they are, if the values should not decide.
-    Labels are whole numbers or strings, and become class numbers in sorted order.
+    Labels are whole numbers or strings, and become class numbers in sorted order. So do the
+    names in ``clients_train`` and ``clients_test``, which say who holds each sample.
 
     >>> data = Dataset([[0.5], [1.5]], ["dog", "cat"], [[1.0]], ["dog"])
     >>> data.classes.tolist(), data.y_train.tolist()
@@ -32,6 +33,8 @@ class Dataset:
         y_test: ArrayLike,
         *,
         pixels: bool | None = None,
+        clients_train: ArrayLike | None = None,
+        clients_test: ArrayLike | None = None,
     ) -> None:
         train = _samples(x_train, "x_train")
         test = _samples(_with_columns_of(x_train, x_test), "x_test")
@@ -42,6 +45,9 @@ class Dataset:
         self.x_train, self.x_test = scale_pixels({"x_train": train, "x_test": test}, pixels)
         self.classes, self.y_train, self.y_test = number_classes(
             read_labels(y_train, "y_train", len(train)), read_labels(y_test, "y_test", len(test))
+        )
+        self.clients, self.clients_train, self.clients_test = number_clients(
+            clients_train, clients_test, len(train), len(test)
         )
 
     def __repr__(self) -> str:

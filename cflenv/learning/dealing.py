@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cflenv.common.randomness import Random
+from cflenv.learning.clients import Clients
 from cflenv.learning.partitions import Indices, Partition
 
 USUAL_VALIDATION_SIZE = 100
@@ -20,6 +21,10 @@ class Shares:
     rows: Tensor  # [networks, devices, samples]
     count: Tensor  # [networks, devices], how many of the first entries the device holds
     validation: Tensor | None  # [networks, 1, samples]; None for the usual rows
+    test_rows: Tensor | None = (
+        None  # like the first two, of the test set, if clients have their own
+    )
+    test_count: Tensor | None = None
 
 
 class Dealer:
@@ -29,9 +34,11 @@ class Dealer:
     chooses first, and the validation set is then made from what it leaves.
     """
 
-    def __init__(self, labels: Indices, validation_size: int | None) -> None:
+    def __init__(
+        self, labels: Indices, validation_size: int | None, owner: Indices | None = None
+    ) -> None:
         self.labels = labels
-        place = _place_in_class(labels)
+        place = _place_in_class(labels) if owner is None else _place_across_clients(labels, owner)
         self._in_turn = in_turn = np.lexsort((labels, place))
         if validation_size is None:
             sizes = np.bincount(labels)
@@ -47,6 +54,8 @@ class Dealer:
                 f"data.validation_size ({validation_size}) leaves none of the "
                 f"{len(labels)} training samples to train on"
             )
+        if owner is not None:
+            self.held_out = np.setdiff1d(self.held_out, np.unique(owner, return_index=True)[1])
         self.kept = in_turn[~np.isin(in_turn, self.held_out)]
 
     def __call__(self, partition: Partition, num_devices: int, random: Random) -> Shares:
@@ -128,12 +137,40 @@ class Dealer:
         return order[is_extra.argsort(kind="stable")[: len(self.held_out)]]
 
 
+def deal_clients(
+    train: Clients, test: Clients | None, width: int, num_devices: int, random: Random
+) -> Shares:
+    """Honest devices come first. Attackers for whom no client is left get a copy of one."""
+    chosen = np.stack(
+        [
+            np.resize(each.permutation(len(train.count)), num_devices)
+            for each in random.generators("partition")
+        ]
+    )
+    tables = [train.rows(chosen, width), train.count[chosen].clip(max=width)]
+    if test is not None:
+        tables += [test.rows(chosen, int(test.count.max(initial=1))), test.count[chosen]]
+    rows, count, *tested = (torch.tensor(each, device=random.key.device) for each in tables)
+    return Shares(rows, count, None, *tested)
+
+
 def _place_in_class(labels: Indices) -> Indices:
     """For each row, how many of its class come before it."""
     by_class = np.argsort(labels, kind="stable")
     place = np.empty_like(by_class)
     place[by_class] = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
     return place
+
+
+def _place_across_clients(labels: Indices, owner: Indices) -> Indices:
+    """The same in a fixed random order, as a table that is sorted by client would favor its first.
+
+    Each client's first row, which it keeps, comes last.
+    """
+    chance = np.random.default_rng(0).random(len(labels))
+    chance[np.unique(owner, return_index=True)[1]] += 1
+    order = chance.argsort()
+    return _place_in_class(labels[order])[order.argsort()]
 
 
 def _checked(named: Indices, num_devices: int, num_rows: int) -> Indices:

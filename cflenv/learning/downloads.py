@@ -53,16 +53,22 @@ class DownloadError(OSError):
     """No mirror gave a file with the right checksum."""
 
 
+def cache_folder() -> Path:
+    # Most scenarios keep nothing, and should not wait for this import.
+    import pooch
+
+    return Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("cflenv")).expanduser()
+
+
 def fetch(name: str) -> Path:
     """The folder that holds a data set's files, each downloaded if it is missing or damaged.
 
     A file takes its place in the cache only once its checksum is right.
     """
-    # Most scenarios download nothing, and should not wait for this import.
     import pooch
 
     download = DOWNLOADS[name]
-    folder = Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("cflenv")).expanduser() / name
+    folder = cache_folder() / name
     for file_name, checksum in download.checksums.items():
         failures = []
         for mirror in download.mirrors:

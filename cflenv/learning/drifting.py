@@ -63,8 +63,7 @@ class DriftingClassification(Classification):
     """
 
     def __init__(self, settings: DriftingDigits, torch_device: torch.device) -> None:
-        dataset = settings.read()
-        super().__init__(dataset, settings.downsample, settings.validation_size, torch_device)
+        super().__init__(settings, torch_device)
         if settings.rotation_deg and len(self.input_shape) < 3:
             raise ValueError(
                 f"data.rotation_deg must be 0, because {settings.source} holds no images to turn"
@@ -98,7 +97,10 @@ class DriftingClassification(Classification):
         ]
         return torch.stack(losses).mean(0)
 
-    validation_error = Task.validation_error
+    # Devices hold no rows here.
+    validation_error, draw_poisson = Task.validation_error, Task.draw_poisson
+    draw_some = Task.draw_some
+    num_rows, num_samples = Task.num_rows, Task.num_samples
 
     def metrics(
         self, device_data: Tensor, objective: Objective, weights: Tensor, random: Random

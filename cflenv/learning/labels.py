@@ -29,11 +29,7 @@ def number_classes(
     train: list[int | str], test: list[int | str]
 ) -> tuple[NDArray[Any], NDArray[np.int64], NDArray[np.int64]]:
     """The classes in sorted order, and the number of each training and test label among them."""
-    names: dict[int | str, int | str] = {label: label for label in {*train, *test}}
-    if any(isinstance(label, int) for label in names):
-        names = {label: _as_number(label) for label in names}
-    if any(isinstance(each, str) for each in names.values()):
-        names = {label: str(each) for label, each in names.items()}
+    names = _unified({*train, *test})
     classes = sorted(set(names.values()))
     if len(classes) < 2:
         raise ValueError("the labels must name at least two classes")
@@ -50,6 +46,35 @@ def number_classes(
             f"no label of y_test occurs in y_train: they start with {test[0]!r} and {train[0]!r}"
         )
     return np.array(classes), y_train, y_test
+
+
+def number_clients(
+    train: ArrayLike | None, test: ArrayLike | None, num_train: int, num_test: int
+) -> tuple[list[int | str], NDArray[np.int64] | None, NDArray[np.int64] | None]:
+    """The clients that have training samples, and each sample's number among them, or else −1."""
+    if train is None:
+        if test is not None:
+            raise ValueError("clients_test needs clients_train")
+        return [], None, None
+    of_train = read_labels(train, "clients_train", num_train)
+    of_test = [] if test is None else read_labels(test, "clients_test", num_test)
+    names = _unified({*of_train, *of_test})
+    clients = sorted({names[each] for each in of_train})
+    number = {each: index for index, each in enumerate(clients)}
+    numbers = [
+        np.array([number.get(names[each], -1) for each in part]) for part in (of_train, of_test)
+    ]
+    return clients, numbers[0], None if test is None else numbers[1]
+
+
+def _unified(labels: set[int | str]) -> dict[int | str, int | str]:
+    """What each label stands for: all are numbers, or all are text."""
+    names = {label: label for label in labels}
+    if any(isinstance(label, int) for label in names):
+        names = {label: _as_number(label) for label in names}
+    if any(isinstance(each, str) for each in names.values()):
+        names = {label: str(each) for label, each in names.items()}
+    return names
 
 
 def _plain(labels: list[Any], name: str) -> Iterator[int | str]:

@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
@@ -17,6 +17,7 @@ from cflenv.common.primitives import is_bounded
 from cflenv.common.settings import Part
 from cflenv.common.types import Batch, Update
 from cflenv.learning import gaussian
+from cflenv.learning.clipping import Clipping
 from cflenv.learning.models import WeightSpread
 from cflenv.learning.objective import Objective
 
@@ -30,6 +31,18 @@ class TrainingContext:
     # (stream, n) -> standard normal draws [..., n]. None trains without sampling, as someone who
     # replays a step without knowing its draws must.
     noise: Callable[[str, int], Tensor] | None = None
+    moments: dict[str, Tensor] | None = None  # what the optimizer kept from the last round
+    clipping: Clipping | None = None
+
+    def for_step(self, index: int) -> TrainingContext:
+        """With draws of that step's own, for the learner and for the model's dropout."""
+        if (of_round := self.noise) is None:
+            return self
+
+        def noise(stream: str, count: int) -> Tensor:
+            return of_round(f"{stream}, step {index}", count)
+
+        return replace(self, objective=self.objective.with_dropout(noise), noise=noise)
 
 
 class Learner(Part):
@@ -39,6 +52,9 @@ class Learner(Part):
     """Samples per step, drawn with replacement from the device's own data."""
     local_steps: Annotated[int, Field(gt=0, le=10_000)] = 1
     """Steps per round."""
+
+    is_optimizer: ClassVar[bool] = False
+    """Whether it moves batch norm's statistics, and can clip each sample's gradient."""
 
     @abstractmethod
     def step(
@@ -63,7 +79,7 @@ class Learner(Part):
         """One round of training on ``samples_per_round`` samples."""
         message, losses = start, []
         for index, piece in enumerate(batch.split(self.samples_per_step)):
-            message, loss = self.step(message, piece, _for_step(context, index))
+            message, loss = self.step(message, piece, context.for_step(index))
             losses.append(loss)
         return Update(start, batch, message, torch.stack(losses).mean(0))
 
@@ -85,28 +101,6 @@ class Learner(Part):
     def well_formed(self, messages: Tensor) -> Tensor:
         """Which messages an honest device could have sent."""
         return is_bounded(messages)
-
-
-def _for_step(context: TrainingContext, index: int) -> TrainingContext:
-    noise = context.noise
-    if noise is None:
-        return context
-    return TrainingContext(
-        context.objective, context.round, lambda name, n: noise(f"{name}, step {index}", n)
-    )
-
-
-class Sgd(Learner):
-    """Plain stochastic gradient descent."""
-
-    learning_rate: Positive = 0.2
-    """The factor on a batch's mean gradient."""
-
-    def step(
-        self, message: Tensor, batch: Batch, context: TrainingContext
-    ) -> tuple[Tensor, Tensor]:
-        gradient = context.objective.gradient(message, batch)
-        return gradient.descend(message, self.learning_rate / self.batch_size), gradient.loss
 
 
 class Bayes(Learner):

@@ -14,13 +14,16 @@ from cflenv.common.randomness import Random
 from cflenv.common.settings import Part
 from cflenv.learning.products import Factors, affine
 
+Noise = Callable[[str, int], Tensor]
+"""From a stream and n to standard normal draws ``[networks, devices, n]``."""
+
 
 @dataclass(frozen=True)
 class WeightSpread:
     """Gaussian uncertainty about the weights, for a pass that samples them."""
 
     variance: Tensor  # like the weights
-    noise: Callable[[str, int], Tensor]  # (stream, n) -> standard normal draws [..., n]
+    noise: Noise
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Gradient:
     outputs: Tensor  # [..., samples, outputs]
     total: Tensor  # [..., weights], Σg over the samples
     squares: Tensor | None  # [..., weights], Σg² over the samples, if asked for
+    statistics: Tensor | None = None  # batch norm's, once this batch has moved them
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class FactoredGradient:
 
     outputs: Tensor
     factors: Factors
+    statistics: None = None
 
     @property
     def total(self) -> Tensor:
@@ -50,6 +55,10 @@ class Architecture(ABC):
     """A model that has been sized for its data."""
 
     num_weights: int
+    num_statistics: int = 0
+    """So many of the weights, the last, are batch norm's running means and variances."""
+    num_private: int = 0
+    """So many of the weights, the last, never leave a device."""
 
     @property
     def num_multiplications(self) -> int:
@@ -75,6 +84,25 @@ class Architecture(ABC):
         squares: bool = False,
     ) -> Gradient | FactoredGradient:
         """Sums of per-sample gradients. Autograd can differentiate them again."""
+
+    def clipped_sum(
+        self,
+        weights: Tensor,
+        inputs: Tensor,
+        loss_gradient: Callable[[Tensor], Tensor],
+        norm: float,
+    ) -> Tensor:
+        """Σg over the samples, with each g clipped to ``norm``."""
+        each = self.gradient(
+            weights[..., None, :],
+            inputs[..., None, :],
+            lambda outputs: loss_gradient(outputs.squeeze(-2))[..., None, :],
+        ).total.nan_to_num(0, 0, 0)
+        return (each * (norm / each.norm(dim=-1, keepdim=True)).clamp(max=1)).sum(-2)
+
+    def with_dropout(self, noise: Noise) -> Architecture:
+        """The same, but that :meth:`gradient` drops units by these draws."""
+        return self
 
     def dense_layers(self, weights: Tensor) -> list[Tensor] | None:
         """Views ``[inputs + 1, units]`` of the weights, if all layers are dense with biases."""
@@ -160,7 +188,7 @@ class Dense(Architecture):
         *,
         spread: WeightSpread | None = None,
         squares: bool = False,
-    ) -> Gradient | FactoredGradient:
+    ) -> FactoredGradient:
         """With a ``spread``, every sample sees its own draw of the weights.
 
         The draw is made on each layer's outputs, which have the same distribution and are far
@@ -189,3 +217,12 @@ class Dense(Architecture):
                 below = below.addcmul(signal, through_noise)
             errors.insert(0, below * signal.sign())
         return FactoredGradient(outputs, Factors(signals, errors, self.bias))
+
+    def clipped_sum(
+        self,
+        weights: Tensor,
+        inputs: Tensor,
+        loss_gradient: Callable[[Tensor], Tensor],
+        norm: float,
+    ) -> Tensor:
+        return self.gradient(weights, inputs, loss_gradient).factors.clipped(norm).expand()

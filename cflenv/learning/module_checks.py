@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from cflenv.learning.batch_norm import BATCH_NORMS, is_frozen
 from cflenv.learning.module_randomness import Seeded
-
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 def input_dtype(module: nn.Module) -> torch.dtype:
@@ -83,13 +82,14 @@ def _are_equal(first: Tensor, second: Tensor) -> bool:
 
 
 def _refuse_batch_statistics(module: nn.Module) -> None:
-    """Running statistics stand still in evaluation mode, which suits only a frozen layer."""
     for name, layer in module.named_modules():
-        trains = [each.requires_grad for each in layer.parameters()]
         is_tracking = getattr(layer, "track_running_stats", False)
-        is_frozen = bool(trains) and not any(trains)
-        if not is_frozen if is_tracking else isinstance(layer, _BATCH_NORMS):
+        if isinstance(layer, BATCH_NORMS):
+            is_usable = is_tracking and (layer.momentum is not None or is_frozen(layer))
+        else:
+            is_usable = not is_tracking or is_frozen(layer)
+        if not is_usable:
             raise ValueError(
-                f"the model's layer {name!r} is a {type(layer).__name__}, whose statistics are not "
-                "weights that devices could exchange; use GroupNorm or LayerNorm"
+                f"the model's layer {name!r} is a {type(layer).__name__}, and of all running "
+                "statistics devices keep only those of a batch norm with a momentum"
             )

@@ -7,11 +7,18 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_DROPOUTS = {
-    *(functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d),
-    *(functional.alpha_dropout, functional.feature_alpha_dropout),
-    *(torch.dropout, torch.dropout_, torch.feature_dropout, torch.alpha_dropout),
+# For each, how many of the last axes share a draw.
+_DROPOUTS: dict[Any, int | None] = {
+    **dict.fromkeys((functional.dropout, torch.dropout, torch.dropout_), 0),
+    **{functional.dropout1d: 1, functional.dropout2d: 2, functional.dropout3d: 3},
+    torch.feature_dropout: None,
 }
+_ALPHA_DROPOUTS: dict[Any, int | None] = {
+    **dict.fromkeys((functional.alpha_dropout, torch.alpha_dropout), 0),
+    functional.feature_alpha_dropout: None,
+}
+# Where SELU saturates, which is what alpha dropout drops to.
+_SATURATION = -1.7580993408473766
 _PLACE_OF_DROPOUT_P = 4
 _SAMPLERS = {
     *(torch.rand, torch.randn, torch.randint, torch.randperm, torch.normal, torch.poisson),
@@ -26,17 +33,22 @@ _SAMPLERS_WITHOUT_GENERATOR = {
 
 
 class Seeded(TorchFunctionMode):
-    """Within it dropout is off, and torch's samplers draw from ``seed``."""
+    """Within it torch's samplers draw from ``seed``, and dropout takes its masks from ``normals``.
 
-    def __init__(self, seed: int) -> None:
+    Without those dropout is off, and ``num_wanted`` tells how many it would have taken.
+    """
+
+    def __init__(self, seed: int, normals: Tensor | None = None) -> None:
         super().__init__()
-        self.seed = seed
+        self.seed, self.normals, self.num_wanted = seed, normals, 0
         self.generators: dict[torch.device, torch.Generator] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if func in _DROPOUTS:
-            return args[0] if args else kwargs["input"]
+        if func in _DROPOUTS or func in _ALPHA_DROPOUTS:
+            return self._dropout(
+                func, dict(zip(("input", "p", "train"), args, strict=False)) | kwargs
+            )
         if func is functional.scaled_dot_product_attention:
             if len(args) > _PLACE_OF_DROPOUT_P:
                 args = (*args[:_PLACE_OF_DROPOUT_P], 0.0, *args[_PLACE_OF_DROPOUT_P + 1 :])
@@ -47,6 +59,25 @@ class Seeded(TorchFunctionMode):
             elif func in _SAMPLERS_WITHOUT_GENERATOR:
                 return _call_with(self._generator(args, kwargs), func, args, kwargs)
         return func(*args, **kwargs)
+
+    def _dropout(self, func: Any, given: dict[str, Any]) -> Tensor:
+        values, share = given["input"], given["p"]
+        if not (share and given.get("training", given.get("train"))):
+            return values
+        num_shared = (_DROPOUTS | _ALPHA_DROPOUTS)[func]
+        num_own = 2 if num_shared is None else max(values.dim() - num_shared, 1)
+        shape = values.shape[:num_own]
+        first, self.num_wanted = self.num_wanted, self.num_wanted + shape.numel()
+        if self.normals is None:
+            return values
+        draws = self.normals[first : self.num_wanted].view(*shape, *[1] * (values.dim() - num_own))
+        kept = torch.special.ndtr(draws) > share
+        if func in _DROPOUTS:
+            dropped = values * kept / max(1 - share, 1e-30)
+        else:
+            scale = max((1 - share) * (1 + share * _SATURATION**2), 1e-30) ** -0.5
+            dropped = scale * (torch.where(kept, values, _SATURATION) - share * _SATURATION)
+        return values.copy_(dropped) if given.get("inplace") or func is torch.dropout_ else dropped
 
     def _generator(self, args: Any, kwargs: dict[str, Any]) -> torch.Generator:
         given = (each.device for each in (*args, *kwargs.values()) if isinstance(each, Tensor))

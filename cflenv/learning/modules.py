@@ -7,17 +7,23 @@ import warnings
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
+from cflenv import kernels
 from cflenv.common.randomness import Random
-from cflenv.learning.models import Architecture, Gradient, Model, WeightSpread
+from cflenv.learning.batch_norm import BATCH_NORMS, Tracking, set_training, statistics_of
+from cflenv.learning.convolution import PatchProducts
+from cflenv.learning.models import Architecture, Gradient, Model, Noise, WeightSpread
 from cflenv.learning.module_checks import check, input_dtype, needs_two_samples, probe
 from cflenv.learning.module_randomness import Seeded
 from cflenv.learning.spectral_norm import make_spectral_norms_exact
@@ -27,7 +33,10 @@ _SAMPLES_PER_PASS = 4096
 
 
 class TorchModel(Model):
-    """A model that is written as a module. It runs in evaluation mode, so dropout is off."""
+    """A model that is written as a module."""
+
+    statistics: Literal["averaged", "local"] = "averaged"
+    """Whether batch norm's running statistics are sent and aggregated, or stay on the device."""
 
     @abstractmethod
     def make(self, input_shape: tuple[int, ...], num_outputs: int) -> nn.Module:
@@ -76,7 +85,12 @@ class Module(TorchModel):
 
 
 class Functional(Architecture):
-    """A module's trainable parameters, flat and in its own order. The rest of it is constant."""
+    """A module's trainable parameters, flat and in its own order, then batch norm's statistics.
+
+    The rest of it is constant. :meth:`gradient` runs it in training mode.
+    """
+
+    _noise: Noise | None = None
 
     def __init__(self, model: TorchModel, input_shape: tuple[int, ...], num_outputs: int) -> None:
         self.model, self.input_shape, self.num_outputs = model, input_shape, num_outputs
@@ -84,18 +98,22 @@ class Functional(Architecture):
         check(self.module, input_shape, num_outputs)
         self._needs_two_samples = needs_two_samples(self.module, input_shape, num_outputs)
         self._input_dtype, self._attributes = input_dtype(self.module), _attributes(self.module)
-        self._trainable = _trainable(self.module)
-        self._sizes = [each.numel() for each in self._trainable]
+        self._held, statistics = _held(self.module), statistics_of(self.module)
+        self._sizes = [each.numel() for each in self._held]
+        self._first_statistic = len(self._held) - len(statistics)
+        self._num_draws: dict[int, int] = {}
         # A tied parameter has a name in each of its layers, but a layer that is used twice has one.
-        places = {id(each): place for place, each in enumerate(self._trainable)}
+        places = {id(each): place for place, each in enumerate(self._held)}
         self._places = {
             name: places[id(each)]
             for prefix, layer in self.module.named_modules()
             for name, each in layer.named_parameters(prefix, recurse=False, remove_duplicate=False)
             if each.requires_grad
-        }
+        } | {name: places[id(each)] for name, each in statistics.items()}
         self.num_weights = sum(self._sizes)
-        if not self.num_weights:
+        self.num_statistics = sum(self._sizes[self._first_statistic :])
+        self.num_private = self.num_statistics * (model.statistics == "local")
+        if not self._first_statistic:
             raise ValueError("the model has no trainable parameters")
         self.is_vectorized = True
         try:
@@ -110,26 +128,59 @@ class Functional(Architecture):
     def initial(self, random: Random) -> Tensor:
         seeds = [int(each.integers(2**62)) for each in random.generators("initial model")]
         rows = [
-            torch.cat([each.flatten().float() for each in _trainable(self._make(seed))])
+            torch.cat([each.flatten().float() for each in _held(self._make(seed))])
             for seed in seeds
         ]
         self.module.to(random.key.device)
         return torch.stack(rows).detach().to(random.key.device)
 
+    @cached_property
+    def num_multiplications(self) -> int:
+        module = self._make(seed=0)
+        with FlopCounterMode(display=False) as counter, Seeded(0), torch.no_grad():
+            probe(module, self.input_shape, [1, 1])
+        # It counts two samples, and an addition beside each multiplication.
+        return counter.get_total_flops() // 4
+
+    def with_dropout(self, noise: Noise) -> Functional:
+        dropping = copy.copy(self)
+        dropping._noise = noise
+        return dropping
+
     def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        return self._passed(weights, inputs, is_training=False)[0]
+
+    def _passed(self, weights: Tensor, inputs: Tensor, is_training: bool) -> tuple[Tensor, Tensor]:
+        """The outputs, and batch norm's statistics after the pass."""
         leading = torch.broadcast_shapes(weights.shape[:-1], inputs.shape[:-2])
         weights = weights.expand(*leading, -1).reshape(-1, self.num_weights)
-        common = inputs.dim() == 2
+        common, num_samples = inputs.dim() == 2, inputs.shape[-2]
         if not common:
             inputs = inputs.expand(*leading, -1, -1).flatten(0, -3)
+        set_training(self.module, is_training)
+        normals = weights[:, :0]
+        if is_training and self._noise and (count := self._draws_for(weights[0], inputs)):
+            # Kernels cannot read tensors while torch.func is differentiating.
+            with kernels.disabled():
+                normals = self._noise("dropout", leading[2:].numel() * count).view(len(weights), -1)
         if self.is_vectorized:
-            chunk_size = max(_SAMPLES_PER_PASS // inputs.shape[-2], 1)
-            forward = vmap(self._forward, (0, None if common else 0), chunk_size=chunk_size)
-            outputs = forward(weights, inputs)
+            chunk_size = max(_SAMPLES_PER_PASS // num_samples, 1)
+            forward = vmap(self._forward, (0, None if common else 0, 0), chunk_size=chunk_size)
+            outputs, moved = forward(weights, inputs, normals)
         else:
-            inputs = inputs.expand(len(weights), -1, -1)
-            outputs = torch.stack([*map(self._forward_alone, weights, inputs, strict=True)])
-        return outputs.reshape(*leading, *outputs.shape[1:])
+            each = weights, inputs.expand(len(weights), -1, -1), normals
+            passes = map(self._forward_alone, *each, strict=True)
+            outputs, moved = map(torch.stack, zip(*passes, strict=True))
+        set_training(self.module, False)
+        return outputs.reshape(*leading, *outputs.shape[1:]), moved.view(*leading, moved.shape[1])
+
+    def _draws_for(self, weights: Tensor, inputs: Tensor) -> int:
+        """How many one model's dropout takes on so many samples."""
+        if (num_samples := inputs.shape[-2]) not in self._num_draws:
+            counter = Seeded(0)
+            self._called(weights.detach(), inputs.new_ones(inputs.shape[-2:]), counter)
+            self._num_draws[num_samples] = counter.num_wanted
+        return self._num_draws[num_samples]
 
     def gradient(
         self,
@@ -144,8 +195,10 @@ class Functional(Architecture):
         leading = torch.broadcast_shapes(weights.shape[:-1], inputs.shape[:-2])
         weights = weights.expand(*leading, -1)
         if not (spread or squares):
-            outputs, pull_back = vjp(lambda each: self.outputs(each, inputs), weights)[:2]
-            return Gradient(outputs, pull_back(loss_gradient(outputs))[0], None)
+            passed = partial(self._passed, inputs=inputs, is_training=True)
+            outputs, pull_back, moved = vjp(passed, weights, has_aux=True)  # type: ignore[misc]
+            total = pull_back(loss_gradient(outputs))[0]
+            return Gradient(outputs, total, None, moved if self.num_statistics else None)
 
         # A copy of the weights for each sample receives that sample's gradient.
         copies = weights[..., None, :].expand(*leading, inputs.shape[-2], -1)
@@ -153,41 +206,65 @@ class Functional(Architecture):
             noise = spread.noise("weights", copies.shape[-2:].numel()).view_as(copies)
             copies = copies.addcmul(spread.variance.sqrt()[..., None, :], noise)
         outputs, pull_back = vjp(
-            lambda each: self.outputs(each, inputs[..., None, :]).squeeze(-2), copies
+            lambda each: self._passed(each, inputs[..., None, :], True)[0].squeeze(-2), copies
         )[:2]
         (per_sample,) = pull_back(loss_gradient(outputs))
         return Gradient(outputs, per_sample.sum(-2), per_sample.square().sum(-2))
 
-    def _forward_alone(self, weights: Tensor, inputs: Tensor) -> Tensor:
+    def _forward_alone(
+        self, weights: Tensor, inputs: Tensor, normals: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Noise is seeded by the pass's own values, which follow from the episode's seed."""
         sums = (each.detach().sum().nan_to_num().item() for each in (weights, inputs))
-        return self._forward(weights, inputs, zlib.crc32(struct.pack("2d", *sums)))
+        return self._forward(weights, inputs, normals, zlib.crc32(struct.pack("2d", *sums)))
 
-    def _forward(self, weights: Tensor, inputs: Tensor, seed: int = 0) -> Tensor:
+    def _forward(
+        self, weights: Tensor, inputs: Tensor, normals: Tensor, seed: int = 0
+    ) -> tuple[Tensor, Tensor]:
+        return self._called(weights, inputs, Seeded(seed, normals if len(normals) else None))
+
+    def _called(self, weights: Tensor, inputs: Tensor, seeded: Seeded) -> tuple[Tensor, Tensor]:
         pieces = [
             _cast(piece.view(like.shape), like.dtype)
-            for piece, like in zip(weights.split(self._sizes), self._trainable, strict=True)
+            for piece, like in zip(weights.split(self._sizes), self._held, strict=True)
         ]
         # Attributes are listed to be put back, or they would keep tensors of this pass.
         tensors = self._attributes | {name: pieces[place] for name, place in self._places.items()}
         # This is always a copy, since a layer may work in place.
         samples = torch.cat([inputs] * (2 if self._needs_two_samples and len(inputs) == 1 else 1))
         samples = _cast(samples, self._input_dtype).unflatten(-1, self.input_shape)
-        # Fused attention has neither a batched form nor a second derivative.
-        with Seeded(seed), sdpa_kernel(SDPBackend.MATH):
+        # Training without draws is an attack's replay, which is differentiated again.
+        by_patches = self.module.training and (len(inputs) == 1 or self._noise is None)
+        with (
+            seeded,
+            Tracking(pieces[self._first_statistic :]) as tracking,
+            PatchProducts() if by_patches else nullcontext(),
+            # Fused attention has neither a batched form nor a second derivative.
+            sdpa_kernel(SDPBackend.MATH),
+        ):
             outputs = functional_call(self.module, tensors, samples, tie_weights=False)
-        return outputs.reshape(len(samples), self.num_outputs)[: len(inputs)].to(weights.dtype)
+        outputs = outputs.reshape(len(samples), self.num_outputs)[: len(inputs)]
+        return outputs.to(weights.dtype), torch.cat([weights[:0], *tracking.moved]).to(
+            weights.dtype
+        )
 
     def _make(self, seed: int) -> nn.Module:
         with Seeded(seed), torch.no_grad():
             module = self.model.make(self.input_shape, self.num_outputs).cpu().eval()
             make_spectral_norms_exact(module)
             probe(module, self.input_shape, [1, 1])  # This sizes lazy layers.
+        for layer in module.modules():
+            if isinstance(layer, BATCH_NORMS):
+                layer.num_batches_tracked = None
+            elif isinstance(layer, nn.MultiheadAttention):
+                layer.dropout = 0.0  # It would draw inside a call that Seeded cannot enter.
         return module
 
 
-def _trainable(module: nn.Module) -> list[nn.Parameter]:
-    return [each for each in module.parameters() if each.requires_grad]
+def _held(module: nn.Module) -> list[Tensor]:
+    """What a device holds of it."""
+    trainable = [each for each in module.parameters() if each.requires_grad]
+    return [*trainable, *statistics_of(module).values()]
 
 
 def _attributes(module: nn.Module) -> dict[str, Tensor]:

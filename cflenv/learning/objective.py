@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from cflenv.common.types import Batch
-from cflenv.learning.models import Architecture, FactoredGradient, Gradient, WeightSpread
+from cflenv.learning.models import Architecture, FactoredGradient, Gradient, Noise, WeightSpread
 from cflenv.learning.products import Factors
 
 
@@ -48,6 +48,10 @@ class LossGradient:
     def factors(self) -> Factors | None:
         return self.sums.factors if isinstance(self.sums, FactoredGradient) else None
 
+    @property
+    def statistics(self) -> Tensor | None:
+        return self.sums.statistics
+
     def descend(self, weights: Tensor, rate: float) -> Tensor:
         """``weights − rate · Σg``."""
         if self.factors:
@@ -61,6 +65,9 @@ class Objective:
 
     architecture: Architecture
     criterion: Loss
+
+    def with_dropout(self, noise: Noise) -> Objective:
+        return Objective(self.architecture.with_dropout(noise), self.criterion)
 
     def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:
         return self.architecture.outputs(weights, inputs)
@@ -85,7 +92,8 @@ class Objective:
         )
         if self.criterion.ridge:
             total = gradient.total.add(weights, alpha=self.criterion.ridge * batch.inputs.shape[-2])
-            gradient = Gradient(gradient.outputs, total, gradient.squares if squares else None)
+            squared = gradient.squares if squares else None
+            gradient = Gradient(gradient.outputs, total, squared, gradient.statistics)
         return LossGradient(self._mean_loss(weights, gradient.outputs, batch), gradient)
 
     def _mean_loss(self, weights: Tensor, outputs: Tensor, batch: Batch) -> Tensor:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,9 @@ class Partition(Part):
 
     samples_per_device: Count | None = None
     """How many samples each device holds, with repeats if there are too few. Unset: 500, or the
-    device's own share of a smaller data set."""
+    device's own share of a smaller data set. Under ``given`` it is the most, and unset all."""
+
+    by_client: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
@@ -120,6 +122,20 @@ class Shards(Partition):
         )
         shard = np.arange(self.max_samples) % self.shards_per_device
         return self._deal(labels, shard_class.reshape(num_devices, -1)[:, shard], generator)
+
+
+class Given(Partition):
+    """Each device is one of the data's own clients, drawn anew for each episode.
+
+    It is the default for data that names its clients.
+    """
+
+    by_client: ClassVar[bool] = True
+
+    def __call__(
+        self, labels: Indices, num_devices: int, generator: np.random.Generator
+    ) -> Indices:
+        raise ValueError('partition.kind = "given" needs data that names each sample\'s client')
 
 
 def _fill(shares: list[Indices], width: int) -> Indices:

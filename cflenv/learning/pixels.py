@@ -1,9 +1,11 @@
-"""Telling pixels of 0 to 255 from other numbers, whichever type holds them."""
+"""Scaling samples: pixels of 0 to 255, whichever type holds them, and vectors' features."""
 
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 WHITE = 255
 # Whole numbers below this are more likely a mask, a board or a few levels of gray.
@@ -34,6 +36,19 @@ def scale_pixels(parts: dict[str, NDArray[Any]], pixels: bool | None) -> list[ND
         _scaled(part) if name in scaled else part.astype(np.float32, copy=False)
         for name, part in parts.items()
     ]
+
+
+def standard_scale(samples: NDArray[Any], standardize: bool | None) -> tuple[Tensor, Tensor]:
+    """What to take from each feature of a vector, and then to divide it by."""
+    if samples.ndim > 2 or standardize is False or (samples.dtype == np.uint8 and not standardize):
+        return torch.zeros(()), torch.ones(())
+    values = torch.tensor(samples).double() / (WHITE if samples.dtype == np.uint8 else 1)
+    spread, center = torch.std_mean(values, 0, correction=0)
+    is_scaled = ((values >= 0) & (values <= 1)).all(0)
+    # Beside other measures, a share may still vary over a tiny range; a flag cannot.
+    is_flag = ((values == 0) | (values == 1)).all(0)
+    kept = (is_scaled.all() | is_flag) & (not standardize)
+    return center.where(~kept, 0).float(), spread.where(~kept & (spread > 0), 1).float()
 
 
 def _are_pixels(samples: NDArray[Any]) -> bool:

@@ -46,6 +46,14 @@ class Factors:
             pieces += [(inputs.mT @ errors).flatten(-2), *([errors.sum(-2)] if self.bias else [])]
         return torch.cat(pieces, -1)
 
+    def clipped(self, norm: float) -> Factors:
+        """No sample's gradient is longer than ``norm``. One that is not finite becomes 0."""
+        pairs = zip(self.inputs, self.errors, strict=True)
+        squares = [(x.square().sum(-1) + self.bias) * e.square().sum(-1) for x, e in pairs]
+        factor = (norm * torch.stack(squares).sum(0).rsqrt()).clamp(max=1)[..., None]
+        errors = [(each * factor).nan_to_num(0, 0, 0) for each in self.errors]
+        return Factors([each.nan_to_num(0, 0, 0) for each in self.inputs], errors, self.bias)
+
     def for_kernel(self, kernel: Kernel, message: Tensor) -> tuple[Any, Any] | None:
         """Inputs and errors as arrays, if ``kernel`` can update ``message`` with them."""
         pairs = zip(self.inputs, self.errors, strict=True)

@@ -3,7 +3,7 @@
 import tarfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from tokenize import TokenError
@@ -17,12 +17,16 @@ from cflenv.common.names import unknown
 from cflenv.learning.dataset import Dataset
 from cflenv.learning.downloads import DOWNLOADS, fetch
 from cflenv.learning.idx import GZIP_DAMAGE, four_files, read_idx, set_of
+from cflenv.learning.leaf import leaf_files, read_leaf
+from cflenv.learning.tables import SUFFIXES, Layout, has_client_column, read_table
+from cflenv.traces.source import check_size as source_size
 
 EMBEDDED = "digits"
 NAMES = (EMBEDDED, *DOWNLOADS)
 MAX_FILE_BYTES = 1_000_000_000  # unpacked
 
 _ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+_CLIENTS = ("clients_train", "clients_test")
 _CIFAR_ARCHIVE = "cifar-10-binary.tar.gz"
 _CIFAR_FILES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
 _CIFAR_RECORD = np.dtype([("label", np.uint8), ("image", np.uint8, (3, 32, 32))])
@@ -31,8 +35,8 @@ _DAMAGE = (*GZIP_DAMAGE, tarfile.TarError)
 _NPZ_DAMAGE = (zipfile.BadZipFile, OSError, RuntimeError, SyntaxError, TokenError, MemoryError)
 
 
-def read_dataset(source: str | Dataset) -> Dataset:
-    """A data set by name, or from IDX, CIFAR-10 or ``.npz`` files."""
+def read_dataset(source: str | Dataset, layout: Layout = Layout()) -> Dataset:  # noqa: B008
+    """A data set by name, or from IDX, CIFAR-10, ``.npz``, CSV or LEAF files."""
     if isinstance(source, Dataset):
         return source
     if source == EMBEDDED:
@@ -43,11 +47,41 @@ def read_dataset(source: str | Dataset) -> Dataset:
         hint = "" if path.suffix else f" ({unknown('name', path.name, NAMES)})"
         raise FileNotFoundError(f"data.source: there is no file or folder {path}{hint}")
     try:
+        if path.name.lower().endswith(SUFFIXES):
+            source_size(path, MAX_FILE_BYTES)
+            return read_table(path, layout)
+        if _is_leaf(path):
+            return read_leaf(path, layout.test_share, MAX_FILE_BYTES)
         return _read_folder(path) if path.is_dir() else _read_file(path)
     except _DAMAGE as error:
         raise ValueError(f"{path} is damaged: {error}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def names_clients(source: str | Dataset, layout: Layout) -> bool:
+    """From a glance at it. What is wrong with a file is told when it is read."""
+    if isinstance(source, Dataset):
+        return source.clients_train is not None
+    if source in NAMES:
+        return False
+    path = Path(source)
+    with suppress(OSError, ValueError, *_DAMAGE):
+        if path.name.lower().endswith(SUFFIXES):
+            return has_client_column(path, layout)
+        if path.suffix.lower() != ".npz":
+            return _is_leaf(path)
+        with path.open("rb") as file, _open_npz(file) as arrays:
+            return "clients_train" in map(str.lower, arrays.files)
+    return False
+
+
+def _is_leaf(path: Path) -> bool:
+    """A folder of other data may hold a JSON file too."""
+    has_others = path.is_dir() and any(
+        map(list, map(path.glob, ("*idx*", "*.npz", "*.bin", "*.gz")))
+    )
+    return bool(leaf_files(path)) and not has_others
 
 
 def _read_folder(folder: Path) -> Dataset:
@@ -109,7 +143,8 @@ def _read_npz(file: IO[bytes]) -> Dataset:
         names = {name.lower(): name for name in arrays.files}
         if missing := [name for name in _ARRAYS if name not in names]:
             raise ValueError(f"no array {missing[0]} among {', '.join(arrays.files) or 'none'}")
-        return Dataset(*(arrays[names[name]] for name in _ARRAYS))
+        clients = {name: arrays[names[name]] for name in _CLIENTS if name in names}
+        return Dataset(*(arrays[names[name]] for name in _ARRAYS), **clients)
 
 
 @contextmanager

@@ -13,6 +13,8 @@ from cflenv.common.types import Batch
 from cflenv.learning.objective import Loss, Objective
 from cflenv.learning.partitions import Partition
 
+_NO_ROWS = "privacy.per_sample needs data of which each device holds a fixed share"
+
 
 class Task(Loss):
     """Loaded data. What differs between episodes lives in a ``device_data`` tree, not here."""
@@ -45,6 +47,27 @@ class Task(Loss):
         picks = pick(drawn.targets)[..., None]
         return map_tree(lambda samples: samples.take_along_dim(picks, -2), drawn)
 
+    def draw_poisson(
+        self, device_data: Tree, random: Random, num_devices: int, num_steps: int, mean_size: int
+    ) -> Batch:
+        """For each step, each of a device's rows by a chance of ``mean_size`` in :meth:`num_rows`.
+
+        The steps' batches are padded to one size, with samples whose targets are 0.
+        """
+        raise ValueError(_NO_ROWS)
+
+    def num_rows(self, partition: Partition, num_devices: int) -> int:
+        """The most that a device can hold."""
+        raise ValueError(_NO_ROWS)
+
+    def num_clients(self, partition: Partition) -> int | None:
+        """How many devices can hold data of their own, if that has a limit."""
+        return None
+
+    def num_samples(self, device_data: Tree) -> Tensor | None:
+        """How many each device holds, ``[networks, devices]``; None if they never run out."""
+        return None
+
     @abstractmethod
     def validation_loss(
         self, device_data: Tree, objective: Objective, weights: Tensor, random: Random
@@ -65,8 +88,8 @@ class Task(Loss):
         """Test results per honest device. A metric that does not apply is left out."""
 
     @property
-    def train_images(self) -> Tensor | None:
-        """``[samples, pixels]``, if the samples are labelled images."""
+    def train_inputs(self) -> Tensor | None:
+        """``[samples, features]``, if the samples are a fixed, labelled set."""
         return None
 
     def implied_settings(self, partition: Partition, num_devices: int) -> dict[str, int | None]:
@@ -85,6 +108,11 @@ class Data(Part):
 
     @abstractmethod
     def load(self, torch_device: torch.device) -> Task: ...
+
+    @property
+    def has_clients(self) -> bool:
+        """Whether the data says who holds each sample."""
+        return False
 
     @property
     def num_scored(self) -> int:

@@ -120,8 +120,9 @@ class Rounds(Clock):
     def timing(self, round_s: float, max_delay_s: float, num_operations: int = 0) -> Timing:
         timing = super().timing(round_s, max_delay_s, num_operations)
         if timing.compute_s + max_delay_s * (1 - ROUNDING) > timing.round_s:
+            source = "clock.flops" if self.flops else "clock.compute_s"
             raise ValueError(
-                f"training ({timing.compute_s:.3g} s, by clock.{'flops' if self.flops else 'compute_s'}) "
+                f"training ({timing.compute_s:.3g} s, by {source}) "
                 f"and radio.max_delay_s ({max_delay_s}) do not fit in network.round_s ({round_s}); "
                 'lengthen the round, or set clock.kind to "slowest" or "event"'
             )

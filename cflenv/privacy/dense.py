@@ -64,8 +64,8 @@ class Analytic(Inversion):
         sums = layer_sums(setup, seen)[0].mT
         bias = sums[..., -1:]
         quotient = sums[..., :-1] / bias.where(bias != 0, 1)
-        assert setup.images is not None
-        images = quotient.clamp(*setup.images.bounds)
+        assert setup.inputs is not None
+        images = quotient.clamp(*setup.inputs.bounds)
         merit = bias[..., 0].abs() / ((quotient - images).norm(dim=-1) + 0.01)
         merit, unit = merit.topk(min(count, merit.shape[1]))
         # A unit that did not move shows nothing, so the best one is used in its place.
@@ -112,7 +112,8 @@ class Factorization(Inversion):
             if squares is not None:
                 gap = inputs.square() @ (errors.square() / unit_length) - squares
                 mismatch = (mismatch + gap.square().sum(1).mean(1) / 2) / 2
-            prior = _SMOOTHNESS * roughness(setup, images) + _DARKNESS * images.mean((1, 2))
+            darkness = _DARKNESS * setup.has_images * images.mean((1, 2))
+            prior = _SMOOTHNESS * roughness(setup, images) + darkness
             return with_prior(mismatch, prior)
 
         frames, last_cost = self.descend(setup, cost, images, {images: _RATE, free: _RATE})
@@ -131,9 +132,9 @@ def _completed(
     setup: Setup, seen: Intercept, num_rounds: int, frames: Tensor, cost: Tensor
 ) -> Reconstruction:
     """The blind guess stands for the samples that the layer does not show."""
-    assert setup.images is not None
+    assert setup.inputs is not None
     count = num_rounds * setup.samples_per_round
-    blind = setup.images.mean.expand(*frames.shape[:2], count - frames.shape[2], -1)
+    blind = setup.inputs.mean.expand(*frames.shape[:2], count - frames.shape[2], -1)
     return Reconstruction(torch.cat([frames, blind], 2), read_labels(setup, seen, count), cost)
 
 

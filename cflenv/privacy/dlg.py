@@ -18,7 +18,7 @@ from cflenv.common.types import Batch
 from cflenv.privacy.inversion import Inversion, Reconstruction
 from cflenv.privacy.quality import judge
 from cflenv.privacy.score import Evidence, Privacy
-from cflenv.privacy.setup import Setup
+from cflenv.privacy.setup import NEEDS_SAMPLES, Setup
 from cflenv.privacy.tracking import Tracker
 from cflenv.privacy.wiretap import Case, Recording, Wiretap
 
@@ -27,8 +27,8 @@ def choose_attacks(
     setup: Setup, kinds: Iterable[str] | None = None, **settings: int
 ) -> list[Inversion]:
     """The attacks of these kinds; by default all that apply to the model."""
-    if setup.images is None:
-        raise ValueError('the real attacks reconstruct images; set privacy.kind to "none"')
+    if setup.inputs is None:
+        raise ValueError(NEEDS_SAMPLES)
     unfit = [
         kind
         for kind, attack in Inversion.kinds.items()
@@ -45,7 +45,7 @@ def choose_attacks(
 
 def mount(setup: Setup, attack: Inversion, case: Case) -> tuple[Reconstruction, dict[str, Tensor]]:
     """Attack each link, and measure the result. An attack that diverged has NaN measures."""
-    assert setup.images is not None
+    assert setup.inputs is not None
     counts = case.num_samples(setup)
     found = attack(setup, case.intercept, int(counts.max()))
     diverged = ~found.cost.isfinite()
@@ -57,7 +57,7 @@ def mount(setup: Setup, attack: Inversion, case: Case) -> tuple[Reconstruction, 
             Batch(each.inputs[links, :count], each.targets[links, :count])
             for each in (guess, case.truth)
         ]
-        for name, value in judge(pair[0], pair[1], setup.images.mean).items():
+        for name, value in judge(pair[0], pair[1], setup.inputs.mean).items():
             measures.setdefault(name, value.new_empty(len(counts)))[links] = value
     measures = {name: value.masked_fill(diverged, torch.nan) for name, value in measures.items()}
     return found, measures | {"diverged": diverged}

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from cflenv.common.randomness import Random
-from cflenv.privacy.law import LAWS
+from cflenv.privacy.law import LAWS, USUAL_UNITS
 from cflenv.privacy.score import Evidence, Privacy
-from cflenv.privacy.setup import Setup
+from cflenv.privacy.setup import NEEDS_SAMPLES, Setup
 from cflenv.privacy.tracking import Beliefs, Tracker
 
 # The range of the calibration. Past it leakage may rise.
@@ -29,47 +29,40 @@ class Score:
 class Estimate(Privacy):
     """Predicts the strongest real attack's leakage from what each receiver knows.
 
-    It refuses a scenario on which it has not been checked against the attacks.
+    Outside the range of its built-in law, real attacks first calibrate it to the scenario.
     """
 
     extrapolate: bool = False
-    """Predict for wider dense models and other images too, at the risk of under-reporting."""
+    """Use the built-in law for wider dense models and other images too, and skip the calibration,
+    at the risk of under-reporting."""
 
     def check(self, setup: Setup) -> None:
-        if reason := self._objection(setup):
-            raise ValueError(
-                f'privacy.kind = "estimate" has not been checked on {reason}; '
-                'set privacy.kind to "dlg" to attack for real, or to "none"'
-            )
+        if setup.inputs is None:
+            raise ValueError(NEEDS_SAMPLES)
 
-    def start(self, setup: Setup, initial: Tensor, random: Random) -> Beliefs | None:
-        """None where :meth:`check` refuses. An audit then shows the score's bound, 1."""
-        if self._objection(setup):
-            return None
+    def needs_calibration(self, setup: Setup) -> bool:
+        return not (_has_law(setup) and (self.extrapolate or _is_checked(setup)))
+
+    def start(self, setup: Setup, initial: Tensor, random: Random) -> Beliefs:
         return Tracker(setup, setup.sketch, self.collusion).start(initial)
-
-    def _objection(self, setup: Setup) -> str | None:
-        return _impossible(setup) or (None if self.extrapolate else _unchecked(setup))
 
     # The score is many small operations, and this spares each autograd's bookkeeping.
     @torch.inference_mode()
     def __call__(
-        self, setup: Setup, known: Beliefs | None, evidence: Evidence
-    ) -> tuple[list[Tensor], Beliefs | None]:
+        self, setup: Setup, known: Beliefs, evidence: Evidence
+    ) -> tuple[list[Tensor], Beliefs]:
         scores, known = self.scores(setup, known, evidence)
         return [score.leakage for score in scores], known
 
     def scores(
-        self, setup: Setup, known: Beliefs | None, evidence: Evidence
-    ) -> tuple[list[Score], Beliefs | None]:
+        self, setup: Setup, known: Beliefs, evidence: Evidence
+    ) -> tuple[list[Score], Beliefs]:
         """Each exchange's leakage, with what it was predicted from."""
         inboxes = [exchange.inbox for exchange in evidence.exchanges]
-        if known is None:
-            return [Score(*[inbox.valid.float()] * 3) for inbox in inboxes], None
-        assert setup.first_layer is not None
         views, known = Tracker(setup, setup.sketch, self.collusion)(known, evidence)
-        law, scores = LAWS[setup.learner.kind], []
-        round, num_units = evidence.random.round[:, None, None], setup.first_layer.max_units
+        law, scores = setup.law or LAWS[setup.learner.kind], []
+        round, layer = evidence.random.round[:, None, None], setup.first_layer
+        num_units = layer.max_units if layer and not setup.law else USUAL_UNITS
         for view, inbox in zip(views, inboxes, strict=True):
             # Beliefs follow senders' present models, so a late message is given the worst case.
             clarity = view.clarity().masked_fill_(inbox.age.bool(), 1)
@@ -79,22 +72,13 @@ class Estimate(Privacy):
         return scores, known
 
 
-def _impossible(setup: Setup) -> str | None:
-    if setup.images is None:
-        return "data other than images"
-    if setup.first_layer is None:
-        return "models other than dense layers with biases"
-    if setup.learner.kind not in LAWS:
-        return f"the learner {setup.learner.kind!r}"
-    return None
+def _has_law(setup: Setup) -> bool:
+    return setup.has_images and setup.first_layer is not None and setup.learner.kind in LAWS
 
 
-def _unchecked(setup: Setup) -> str | None:
-    assert setup.images is not None
+def _is_checked(setup: Setup) -> bool:
+    assert setup.inputs is not None
     assert setup.first_layer is not None
-    if setup.first_layer.max_units > MAX_UNITS:
-        return f"layers of more than {MAX_UNITS} units"
     low, high = MEAN_BRIGHTNESS
-    if setup.num_features > MAX_PIXELS or not low <= setup.images.brightness <= high:
-        return "images unlike MNIST's digits"
-    return None
+    are_digits = setup.num_features <= MAX_PIXELS and low <= setup.inputs.brightness <= high
+    return are_digits and setup.first_layer.max_units <= MAX_UNITS

@@ -18,6 +18,7 @@ from cflenv.privacy.setup import Setup
 from cflenv.privacy.wiretap import Intercept
 
 _NUM_FRAMES = 6
+_CENTERING = 2.0
 # Bounds memory, and keeps a batch of links near the processor's cache.
 _VALUES_PER_BATCH = 1_500_000
 TINY = 1e-20
@@ -102,7 +103,8 @@ class Inversion(Part):
             images: The one among them that is kept in that range and recorded.
             rates: The learning rate of each tensor.
         """
-        assert setup.images is not None
+        assert setup.inputs is not None
+        rates = rates | {images: rates[images] * setup.inputs.scale}
         groups = [{"params": [each.requires_grad_()], "lr": rate} for each, rate in rates.items()]
         optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
         decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.iterations)
@@ -112,16 +114,16 @@ class Inversion(Part):
             cost().sum().backward()
             optimizer.step()
             decay.step()
-            images.detach().clamp_(*setup.images.bounds)
+            images.detach().clamp_(*setup.inputs.bounds)
             frames += [images.detach().clone() for _ in range(wanted.count(iteration))]
         return torch.stack(frames, 1), cost().detach()
 
 
 def first_guesses(setup: Setup, seen: Intercept, count: int) -> Tensor:
     """Noisy copies of the blind guess, ``[links, count, pixels]``."""
-    assert setup.images is not None
+    assert setup.inputs is not None
     noise = Random(seen.key, seen.round).normal("guesses", count, setup.num_features)
-    return setup.images.mean.add(noise, alpha=0.1).clamp_(*setup.images.bounds)
+    return setup.inputs.mean.add(noise, alpha=0.1 * setup.inputs.scale).clamp_(*setup.inputs.bounds)
 
 
 def read_labels(setup: Setup, seen: Intercept, count: int) -> Tensor:
@@ -138,7 +140,12 @@ def read_labels(setup: Setup, seen: Intercept, count: int) -> Tensor:
 
 
 def roughness(setup: Setup, images: Tensor) -> Tensor:
-    """Each link's total variation per pixel."""
+    """Each link's total variation per pixel; for vectors, their squared distance from the mean."""
+    if not setup.has_images:
+        assert setup.inputs is not None
+        return _CENTERING * ((images - setup.inputs.mean) / setup.inputs.scale).square().mean(
+            (1, 2)
+        )
     images = images.unflatten(-1, setup.input_shape)
     steps = [images.diff(dim=axis).abs().flatten(1).sum(1) for axis in (-1, -2)]
     return (steps[0] + steps[1]) / images[0].numel()

@@ -1,10 +1,13 @@
 """How well the strongest real attack does on a link, as a formula."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
+USUAL_UNITS = 16
 # The range of the calibration. Leakage falls toward these ends, so past them the end is used.
 _MIN_UNITS = 8
 _MAX_SAMPLES = 128
@@ -43,7 +46,7 @@ class Law(NamedTuple):
         self, clarity: Tensor, num_samples: Tensor, round: Tensor, num_units: int
     ) -> Tensor:
         """``round`` counts from 0, and broadcasts against the others."""
-        width = math.log(max(num_units, _MIN_UNITS) / 16)
+        width = math.log(max(num_units, _MIN_UNITS) / USUAL_UNITS)
         age = round.clamp(max=_LAST_ROUND).to(clarity.dtype).log1p_()
         others = num_samples.clamp(1, _MAX_SAMPLES).sub_(1)
         others.reciprocal_().add_(self.saturation).reciprocal_()
@@ -70,3 +73,24 @@ LAWS = {
     ),
     "sgd": Law(1.0, 0.021, 1.546, 0.707, -2.763, 1.553, 0.02, 1.074, -0.514, 1.138, 0.055, 0.553),
 }
+
+
+# With these, more samples or error never raise the score, and more units never lower it.
+# A power of 0 would turn an infinite logarithm into NaN.
+_LOWEST = Law(*[0.001] * len(Law._fields))._replace(crowd_level=-math.inf, blur_level=-math.inf)
+_HIGHEST = Law(*[math.inf] * len(Law._fields))._replace(ceiling=1, fading=1)
+_GUESS = Law(0.9, 0.01, 1.5, 0.5, -3, 1.5, 0.1, 0.5, -1, 1, 0.1, 0.5)
+
+
+def fitted_law(errors: Callable[[Law], np.ndarray], stiffness: float = 0.0) -> Law:
+    """By least squares. With few links, some ``stiffness`` holds the constants near usual ones.
+
+    A robust loss would follow the typical link, and miss the mean where leakage is skewed.
+    """
+    # It takes a while to import, and a step never needs it.
+    from scipy.optimize import least_squares
+
+    def residuals(constants: np.ndarray) -> np.ndarray:
+        return np.append(errors(Law(*constants)), stiffness * (constants - _GUESS))
+
+    return Law(*least_squares(residuals, _GUESS, bounds=(_LOWEST, _HIGHEST)).x.round(3).tolist())

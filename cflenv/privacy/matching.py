@@ -119,8 +119,8 @@ class Sme(InvertingGradients):
 
 
 def _leave_adaptation_batch_blind(setup: Setup, images: Tensor) -> None:
-    assert setup.images is not None
+    assert setup.inputs is not None
     place = torch.arange(images.shape[1], device=images.device) % setup.samples_per_step
     adapts = place < setup.samples_per_step - setup.batch_size
-    images[:, adapts] = setup.images.mean
+    images[:, adapts] = setup.inputs.mean
     images.requires_grad_().register_hook(lambda slope: slope.masked_fill(adapts[:, None], 0))

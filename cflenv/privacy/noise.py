@@ -1,6 +1,7 @@
 """Clipping and Gaussian noise on all that a device sends, and the ε that they earn."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -21,7 +22,8 @@ def release(
 ) -> Update:
     """The device goes on from the released message, so later rounds hold nothing more of it."""
     change = (update.message - update.start).nan_to_num(0, 0, 0).double()
-    change *= (clip_norm / torch.linalg.vector_norm(change, dim=-1, keepdim=True)).clamp(max=1)
+    factor = (clip_norm / torch.linalg.vector_norm(change, dim=-1, keepdim=True)).clamp(max=1)
+    change *= factor
     noisy = change
     if multiplier:
         # The update after the last round is never sent, but attackers read it, so it holds no data.
@@ -32,7 +34,8 @@ def release(
     message = noised(setup, start, noisy.to(start.dtype))
     clipped = start + change.to(start.dtype)
     loss = release_loss(update.loss, multiplier, random)
-    return Update(start, update.batch, message, loss, message - clipped)
+    carried = None if update.carried is None else update.carried * factor.to(start.dtype)
+    return replace(update, message=message, loss=loss, noise=message - clipped, carried=carried)
 
 
 def noised(setup: Setup, messages: Tensor, noise: Tensor) -> Tensor:
@@ -70,14 +73,20 @@ def epsilon(multiplier: float, num_rounds: int, delta: float) -> float:
     ``exp(−(16 − 2 / multiplier)² / 2)`` to δ per pair of released values: 1.3e-14 at a multiplier
     of 0.25. Below that, where ε is above 150, the figure belongs to the exact mechanism alone.
     """
+    return sampled_epsilon(multiplier / 2, 1.0, 2 * num_rounds + 1, delta)
+
+
+def sampled_epsilon(multiplier: float, rate: float, num_steps: int, delta: float) -> float:
+    """Of so many Gaussian mechanisms, each on a Poisson sample at this ``rate``."""
     if not 0 < delta < 1:
         raise ValueError(f"delta must lie between 0 and 1, got {delta}")
     if not multiplier:
         return math.inf
     # Opacus takes a second to import, and a step never needs it.
+    from opacus.accountants import RDPAccountant
     from opacus.accountants.analysis import rdp
 
-    spent = rdp.compute_rdp(
-        q=1.0, noise_multiplier=multiplier / 2, steps=2 * num_rounds + 1, orders=_RENYI_ORDERS
-    )
-    return max(float(rdp.get_privacy_spent(orders=_RENYI_ORDERS, rdp=spent, delta=delta)[0]), 0)
+    # With sampling, a high order takes as many terms.
+    orders = _RENYI_ORDERS if rate == 1 else [*RDPAccountant.DEFAULT_ALPHAS, 128, 256, 512]
+    spent = rdp.compute_rdp(q=rate, noise_multiplier=multiplier, steps=num_steps, orders=orders)
+    return max(float(rdp.get_privacy_spent(orders=orders, rdp=spent, delta=delta)[0]), 0)

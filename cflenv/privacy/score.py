@@ -16,6 +16,7 @@ from cflenv.common.settings import Part
 from cflenv.common.tensors import Tree
 from cflenv.common.types import Exchange, Update
 from cflenv.privacy import noise
+from cflenv.privacy.normals import long_tailed_normal
 from cflenv.privacy.setup import Setup
 
 
@@ -35,6 +36,9 @@ class Privacy(Part):
     """Longest update that a device releases in a round, precisions included. Unset: any."""
     noise_multiplier: NonNegative = 0.0
     """Deviation of the Gaussian noise on each value of the update, in units of ``clip_norm``."""
+    per_sample: bool = False
+    """DP-SGD: ``clip_norm`` bounds each sample's gradient instead, each step's sum gets the noise,
+    and batches are Poisson samples."""
     collusion: bool = False
     """Whether the curious devices pool all that they hear."""
 
@@ -42,10 +46,16 @@ class Privacy(Part):
     def _noise_has_a_scale(self) -> Self:
         if self.noise_multiplier and self.clip_norm is None:
             raise ValueError("noise_multiplier is in units of clip_norm, so set clip_norm too")
+        if self.per_sample and self.clip_norm is None:
+            raise ValueError("per_sample clips to clip_norm, so set clip_norm too")
         return self
 
     def check(self, setup: Setup) -> None:
         """Raise ``ValueError`` if the score does not apply."""
+
+    def needs_calibration(self, setup: Setup) -> bool:
+        """Whether it needs ``setup.law`` to be fitted to real attacks on the scenario."""
+        return False
 
     def start(self, setup: Setup, initial: Tensor, random: Random) -> Tree:
         """What receivers know at first: the public initial message ``[networks, values]``."""
@@ -53,13 +63,18 @@ class Privacy(Part):
 
     def protect(self, setup: Setup, update: Update, random: Random) -> Update:
         """The update as the device releases it."""
-        if self.clip_norm is None:
+        if self.clip_norm is None or self.per_sample:
             return update
         return noise.release(setup, update, self.clip_norm, self.noise_multiplier, random)
 
+    def gradient_noise(self, random: Random, step: int, num_devices: int, count: int) -> Tensor:
+        """On the sum of a step's clipped gradients, ``[networks, devices, count]``."""
+        draws = long_tailed_normal(random, f"gradient noise {step}", num_devices, count)
+        return (self.noise_multiplier * (self.clip_norm or 0) * draws).float()
+
     def protect_loss(self, loss: Tensor, random: Random) -> Tensor:
         """Losses ``[networks, devices]`` as :meth:`protect` would release them."""
-        if self.clip_norm is None:
+        if self.clip_norm is None or self.per_sample:
             return loss
         return noise.release_loss(loss, self.noise_multiplier, random)
 

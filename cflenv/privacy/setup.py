@@ -10,18 +10,21 @@ import torch
 from torch import Tensor
 
 from cflenv.common.types import Batch, Codec, Update
+from cflenv.privacy.law import Law
 
-_SKETCH_SIZE = 64
+NEEDS_SAMPLES = 'leakage is scored on a fixed set of labelled samples; set privacy.kind to "none"'
+_SKETCH_SIZE, _WIDE_SKETCH_SIZE = 64, 512
 
 
 @dataclass(frozen=True)
-class ImageStatistics:
-    """Public statistics of the training images, ``[pixels]`` each."""
+class InputStatistics:
+    """Public statistics of the training samples, ``[features]`` each."""
 
     mean: Tensor  # the blind guess
     variance: Tensor
     brightness: float  # the mean of all pixels
-    bounds: tuple[float, float]  # of a pixel: 0 and 1, unless the images go past them
+    bounds: tuple[float, float]  # of a value: 0 and 1, unless the samples go past them
+    scale: float = 1.0  # of an attack's steps, where values vary more or less than pixels do
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Setup:
     num_slots: int
     input_shape: tuple[int, ...]
     num_outputs: int
-    images: ImageStatistics | None  # None where the samples are not labelled images
+    inputs: InputStatistics | None  # None unless the samples are a fixed, labelled set
     first_layer: FirstLayer | None  # None unless the model is dense, with biases
     batch_size: int  # the last samples of a step, whose gradient it takes
     samples_per_step: int
@@ -58,6 +61,11 @@ class Setup:
     # Trains from a start on a batch in a round, without sampling; autograd can go through it.
     replay: Callable[[Tensor, Batch, Tensor], Update]
     least_message: Tensor  # [values], below which no honest message goes
+    law: Law | None = None  # of the fast score, where it has been calibrated to the scenario
+
+    @property
+    def has_images(self) -> bool:
+        return len(self.input_shape) == 3
 
     @property
     def num_features(self) -> int:
@@ -79,11 +87,17 @@ class Setup:
 
     @cached_property
     def sketch(self) -> Tensor:
-        """A few first-layer weights that stand for all, spread over units and varying pixels."""
-        assert self.images is not None
-        assert self.first_layer is not None
+        """A few first-layer weights that stand for all, spread over units and varying inputs.
+
+        Of a model without dense layers alone they are more, and spread over all of it.
+        """
+        assert self.inputs is not None
+        if self.first_layer is None:
+            last = self.learner.weights(self.least_message).shape[-1] - 1
+            places = torch.linspace(0, last, _WIDE_SKETCH_SIZE, dtype=torch.float64)
+            return places.round().long().to(self.least_message.device)
         weights = self.first_layer.weights
         order = torch.arange(_SKETCH_SIZE, device=weights.device)
-        share = self.images.variance.cumsum(0)
+        share = self.inputs.variance.cumsum(0)
         pixel = torch.searchsorted(share, (order + 0.5) / _SKETCH_SIZE * share[-1])
         return weights[pixel, order % weights.shape[1]]

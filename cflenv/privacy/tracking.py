@@ -83,7 +83,9 @@ class Tracker:
             view = _follow(known, sender, of_sender(own if views else start))
             if not views:
                 noise = None if update.noise is None else self._values(update.noise)[0]
-                view = _train(view, own - start, noise, of_sender)
+                # A receiver is granted what the optimizer's state adds.
+                carried = 0 if update.carried is None else self._values(update.carried)[0]
+                view = _train(view, own - start - carried, noise, of_sender)
             views.append(view)
             stand_in = self._stand_in(known.stand_in, own, exchange.inbox, pool)
             after = self._aggregate(view, stand_in, exchange, own, outcome - own, pool, of_sender)

@@ -102,7 +102,7 @@ class Wiretap:
         tapped = [
             Tapped(
                 view,
-                exchange.own,
+                exchange.own if update.carried is None else exchange.own - update.carried,
                 evidence.random,
                 history,
                 exchange.inbox.valid & (exchange.inbox.sender < num_honest),

@@ -21,7 +21,7 @@ from cflenv.common.types import Exchange, Inbox, Update
 from cflenv.network.quantization import is_exact, quantize
 from cflenv.privacy import Setup
 from cflenv.privacy.noise import noised
-from cflenv.simulation.devices import Devices
+from cflenv.simulation.devices import Devices, only_of
 from cflenv.simulation.local_data import DrawnLocalData
 
 
@@ -49,7 +49,7 @@ class Adversary:
     def announce(
         self,
         update: Update,
-        poisoned_models: Tensor | None,
+        last_poisoned: Update | None,
         device_data: Tree,
         present: Tensor,
         random: Random,
@@ -62,7 +62,7 @@ class Adversary:
         """
         if not self.num_byzantine:
             return Announcement(update.loss, update.message[:, :0])
-        poisoned = self._train_on_poison(update, poisoned_models, present, random)
+        poisoned = self._train_on_poison(update, last_poisoned, present, random)
         hostile = self.attack.broadcast(
             self._knowledge(update, poisoned, device_data, present, random)
         )
@@ -139,7 +139,7 @@ class Adversary:
 
     def poisoned_models(
         self, announcement: Announcement, exchanges: list[Exchange]
-    ) -> Tensor | None:
+    ) -> Update | None:
         """The attackers average these with all honest messages, to stay near their victims."""
         if announcement.poisoned is None:
             return None
@@ -147,20 +147,22 @@ class Adversary:
         for exchange in exchanges:
             inbox = exchange.inbox.of(slice(self.num_honest, None))
             models = average(models, inbox.only(inbox.sender < self.num_honest)).model
-        return models
+        return replace(announcement.poisoned, message=models)
 
     def _train_on_poison(
-        self, update: Update, models: Tensor | None, present: Tensor, random: Random
+        self, update: Update, last: Update | None, present: Tensor, random: Random
     ) -> Update | None:
         if not self.attack.poisons:
             return None
         batch = self.attack.poison(update.batch, self.devices.task.input_shape, random)
         batch, start, present = map_tree(self._of_attackers, (batch, update.start, present))
-        if models is not None:
+        if last is not None:
             # Each burst of the attack begins from the benign model.
-            start = choose(self.attack.active(random.round - 1), models, start)
-        poisoned = self.devices.train(start, batch, random, "poisoned ")
-        return replace(poisoned, message=choose(present, poisoned.message, start))
+            start = choose(self.attack.active(random.round - 1), last.message, start)
+        moments = last and last.moments
+        return only_of(
+            present, self.devices.train(start, batch, random, "poisoned ", moments), moments
+        )
 
     def _reported_loss(
         self,
@@ -187,7 +189,8 @@ class Adversary:
             # this is what honest devices would have reported, had they drawn other batches.
             count = min(self.num_byzantine, self.num_honest)
             batch = devices.task.draw(device_data, random, "report", count, size)
-            losses = devices.train(update.start[:, :count], batch, random, "forged ").loss
+            moments = map_tree(lambda each: each[:, :count], update.moments)
+            losses = devices.train(update.start[:, :count], batch, random, "forged ", moments).loss
             shown = losses[:, torch.arange(self.num_byzantine, device=losses.device) % count]
         loss = torch.cat([update.loss[:, : self.num_honest], shown], 1)
         if not self.trains:

@@ -22,10 +22,12 @@ def bytes_per_network(devices: Devices) -> int:
     num_slots = scenario.links.num_slots(network)
     width = scenario.clock.inbox_width(num_slots, network.num_devices)
     num_nodes = 1 + network.num_neighbors + network.num_neighbors**2
+    has_replicas = scenario.compression.keeps_replicas
     values_per_device = (
         _MESSAGE_COPIES * devices.num_values
         + _WEIGHED_COPIES * width * devices.num_values * ("weights" in scenario.action.controls)
         + _values_to_learn(devices)
+        + (network.num_devices + _WEIGHED_COPIES * width) * devices.num_values * has_replicas
         + 4 * scenario.partition.max_samples
         + 4 * num_nodes * network.num_neighbors
         # Every message of an inbox against every other, and against the neighbor_table.

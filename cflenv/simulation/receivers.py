@@ -35,7 +35,17 @@ class Receivers:
         devices = self.devices
         data = DrawnLocalData(devices, device_data, random, "screening")
         num_rounds, codec = devices.scenario.num_rounds, devices.learner
-        return Context(random, num_rounds, update.start, codec, data.loss, devices.num_honest, data)
+        sizes = self._reported_sizes(device_data, random) if self.rule.reads_sizes else None
+        return Context(
+            random, num_rounds, update.start, codec, data.loss, devices.num_honest, data, sizes
+        )
+
+    def _reported_sizes(self, device_data: Tree, random: Random) -> Tensor:
+        devices, attack = self.devices, self.devices.scenario.attack
+        rows = torch.arange(devices.scenario.network.num_devices, device=random.key.device)
+        lies = (rows >= devices.num_honest) & attack.active(random.round)[:, None]
+        held = devices.task.num_samples(device_data)
+        return torch.where(lies, attack.reported_samples, 1.0) * (1 if held is None else held)
 
     def weights(self, chosen: Tensor | None, neighbor: Tensor, sender: Tensor) -> Tensor | None:
         """From a weight for each ``neighbor`` to one for each ``sender``; 1 for any other."""

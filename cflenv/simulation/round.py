@@ -11,7 +11,7 @@ from cflenv.action.controls import NO_CONTROLS, Controls
 from cflenv.attacks.moves import Moves
 from cflenv.common.neighbor_table import NeighborTable
 from cflenv.common.randomness import Random
-from cflenv.common.tensors import Tree, choose
+from cflenv.common.tensors import Tree
 from cflenv.common.types import Exchange, Inbox, Update
 from cflenv.network.clock import Outbox
 from cflenv.network.graph import nearest_neighbors
@@ -29,12 +29,13 @@ from cflenv.scenario import Scenario
 from cflenv.simulation.adversary import Adversary
 from cflenv.simulation.agents import AgentRows
 from cflenv.simulation.bandwidth import sized_radio
-from cflenv.simulation.devices import Devices
+from cflenv.simulation.devices import Devices, only_of
 from cflenv.simulation.espionage import with_own_moves
 from cflenv.simulation.footprint import check_fits
 from cflenv.simulation.metrics import Metrics, PhaseLog
 from cflenv.simulation.protocol import public_protocol
 from cflenv.simulation.receivers import Receivers
+from cflenv.simulation.reception import Reception
 from cflenv.simulation.senders import Senders, altered
 from cflenv.simulation.state import Result, State
 from cflenv.simulation.variation import Drawn, Variation, applied
@@ -66,8 +67,10 @@ class Simulation:
         self.protocol = public_protocol(self.devices, inbox_width)
         scenario.privacy.check(self.protocol)
         self.adversary = Adversary(self.devices, self.protocol, self.byzantine)
-        self.payload_bits = payload_bits(self.devices.num_values, radio.bits_per_value)
-        self.timing = clock.timing(network.round_s, radio.max_delay_s, self.devices.num_operations)
+        self.reception = Reception(self.devices, self.protocol.least_message)
+        self.payload_bits = self.devices.payload_bits
+        num_operations = self.devices.num_operations if clock.flops else 0
+        self.timing = clock.timing(network.round_s, radio.max_delay_s, num_operations)
         self.physical_layer = PhysicalLayer(
             scenario.channel,
             sized_radio(scenario, self.devices.num_weights),
@@ -100,7 +103,8 @@ class Simulation:
         own_loss = models.new_zeros(len(keys), scenario.num_agents)
         return self._prepare(
             models,
-            poisoned_models=None,
+            moments=None,
+            last_poisoned=None,
             last_moves=None,
             random=random,
             drawn=drawn,
@@ -114,6 +118,7 @@ class Simulation:
             own_loss=own_loss,
             mail=scenario.clock.no_mail(initial, network.num_devices, self.num_slots),
             neighbor_table=self.receivers.blank_table(models),
+            replicas=self.reception.first_replicas(initial),
             beliefs=scenario.privacy.start(self.protocol, initial, random),
         )
 
@@ -170,7 +175,8 @@ class Simulation:
         )
         next_state = self._prepare(
             models,
-            poisoned_models=self.adversary.poisoned_models(state.announcement, evidence.exchanges),
+            moments=state.update.moments,
+            last_poisoned=self.adversary.poisoned_models(state.announcement, evidence.exchanges),
             last_moves=state.announcement.moves,
             random=random,
             drawn=state.drawn,
@@ -182,6 +188,7 @@ class Simulation:
             own_loss=loss,
             mail=mail,
             neighbor_table=neighbor_table,
+            replicas=state.replicas,
             beliefs=beliefs,
         )
         return next_state, Result(rows.from_devices(reward), rows.results(info), evidence)
@@ -232,7 +239,8 @@ class Simulation:
     def _prepare(
         self,
         models: Tensor,
-        poisoned_models: Tensor | None,
+        moments: Tree,
+        last_poisoned: Update | None,
         last_moves: Moves | None,
         random: Random,
         drawn: Drawn,
@@ -248,10 +256,10 @@ class Simulation:
         neighbors = nearest_neighbors(motion.position_m, active, device_id, k)
         if self.scenario.network.shuffle_neighbors:
             neighbors = neighbors.sorted_by(random.uniform("slots", *neighbors.device.shape[1:]))
-        update = self._train(models, device_data, active, random)
+        update = self._train(models, moments, device_data, active, random)
         announcement = self.adversary.announce(
             update,
-            poisoned_models,
+            last_poisoned,
             device_data,
             active,
             random,
@@ -277,20 +285,21 @@ class Simulation:
         )
         return with_own_moves(self.scenario, state)
 
-    def _train(self, models: Tensor, device_data: Tree, active: Tensor, random: Random) -> Update:
-        update = self.devices.train(models, self.devices.draw(device_data, random), random)
+    def _train(
+        self, models: Tensor, moments: Tree, device_data: Tree, active: Tensor, random: Random
+    ) -> Update:
+        update = self.devices.trained(models, moments, device_data, random)
         update = self.scenario.privacy.protect(self.protocol, update, random)
         if self.availability.is_always_full:
             return update
-        trained = active[:, : self.devices.num_learners]
-        return replace(update, message=choose(trained, update.message, update.start))
+        return only_of(active[:, : self.devices.num_learners], update, moments)
 
     def _transmit(self, state: State, index: int, phase: Phase, controls: Controls) -> Transfer:
         layer = self.physical_layer_in(state)
         gains, position_m = state.gains, state.motion.position_m
         if phase.peers is not state.neighbors:
             gains = layer.gains(phase.peers.device, position_m, state.random)
-        num_values, bits = self.devices.num_values, controls.bits
+        num_values, bits = self.devices.num_sent, controls.bits
         payload = None if bits is None else payload_bits(num_values, bits)
         return layer.transmit(
             phase, gains, position_m, state.random, payload, controls.power, index
@@ -324,11 +333,21 @@ class Simulation:
             after_rule=phase.after_rule,
             weights=receivers.weights(controls.weights, state.neighbors.device, inbox.sender),
         )
-        bits = self.senders.bits(controls)
-        received = self.adversary.tamper(
-            inbox, rule, state.update, state.announcement, state.device_data, active, bits, random
+        decoded = partial(
+            self.reception.decoded, own=models, replicas=state.replicas, random=random
         )
-        outcome = rule(received)
+        sent = self.adversary.tamper(
+            inbox,
+            lambda tried: rule(decoded(tried, keep=False)),
+            state.update,
+            state.announcement,
+            state.device_data,
+            active,
+            self.senders.bits(controls),
+            random,
+        )
+        received = decoded(sent, keep=True)
+        outcome = self.reception.with_own_statistics(rule(received), models)
         notes = receivers.notes(memory, models, received, outcome, random)
         neighbor_table = neighbor_table.write(received.sender, received.valid, notes)
         return Exchange(models, inbox, received, outcome), neighbor_table

@@ -36,6 +36,7 @@ class State:
     own_loss: Tensor  # [networks, agents], what the last reward was taken on; 0 at the start
     mail: Tree  # messages that are still under way
     neighbor_table: NeighborTable  # of the messages that each learner received
+    replicas: Tensor | None  # under compression, what each learner has been told of each model
     beliefs: Tree  # the leakage score's: what receivers have learned about their senders
 
 

@@ -118,7 +118,9 @@ class _Plots:
                 estimate(mean, sample(rows, metric), num_resamples=BAND_RESAMPLES)
                 for _, rows in tested
             ]
-            words = [f"{key.partition('.')[2] or key}={cell[key]}" for key in self.varied]
+            words = [
+                f"{key.removesuffix('.kind').split('.')[-1]}={cell[key]}" for key in self.varied
+            ]
             if len(self.policies) > 1 or not words:
                 words.insert(0, marked(cell["policy"], cell, MARKS))
             curves.append((Series(", ".join(words), _style(index), found), tested))

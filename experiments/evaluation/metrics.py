@@ -31,6 +31,7 @@ METRICS = {
     "return": Metric("return", 1, more_is_better=True),
     "score": Metric("score", 1, more_is_better=True),
     "worst_accuracy": Metric("worst accuracy", 3, more_is_better=True),
+    "local_accuracy": Metric("local accuracy", 3, more_is_better=True),
     **MEASURES,
 }
 

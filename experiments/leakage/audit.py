@@ -37,6 +37,8 @@ def audit(
 ) -> pd.DataFrame:
     """A row for the blind guess, for each attack, for the fast score and for the strongest attack.
 
+    The row ``membership`` has the ``auc`` of that inference, where 0.5 is chance.
+
     ``leakage`` is as in ``evaluate``: a device's worst receiver in a round, 0 if it has none.
     ``leakage_per_batch`` counts a link once for each round whose batch it exposes, so that linking
     seldom earns nothing by itself. The other columns are means over the attacked links.
@@ -121,6 +123,7 @@ def _summary(links: pd.DataFrame, num_victims: int) -> pd.DataFrame:
                 measured(str(kind), rows, rows["leakage"].fillna(1))
                 for kind, rows in links.groupby("attack", sort=False)
             ),
+            {"attack": "membership", "links": len(best), "auc": best["membership_auc"].mean()},
             row("fast score", best, best["estimate"]),
             measured("real attack", best, best["strongest"]),
         ]

@@ -1,24 +1,19 @@
 """Fitting the fast score to the real attacks, and measuring how well it follows them."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.optimize import least_squares
 
 from cflenv.experiments.leakage import trials
-from cflenv.privacy.law import Law
+from cflenv.privacy.law import Law, fitted_law
 
 # Each phase of training, and its first round.
 PHASES = {"round 0": 0, "rounds 1–2": 1, "rounds 3–9": 3, "rounds 10–49": 10, "rounds 50+": 50}
 # How far below the real attacks the score may be, on average, at any batch size in any phase.
 MAX_SHORTFALL = 0.05
-
-_GUESS = Law(0.9, 0.01, 1.5, 0.5, -3, 1.5, 0.1, 0.5, -1, 1, 0.1, 0.5)
-# With these, more samples or error never raise the score, and more units never lower it.
-_LOWEST = Law(*[0] * len(_GUESS))._replace(crowd_level=-math.inf, blur_level=-math.inf)
-_HIGHEST = Law(*[math.inf] * len(_GUESS))._replace(ceiling=1, fading=1)
 
 
 def calibrate() -> dict[str, Law]:
@@ -27,19 +22,12 @@ def calibrate() -> dict[str, Law]:
 
 
 def fit(links: pd.DataFrame) -> dict[str, Law]:
-    """Each learner's law, by least squares on the strongest attack's leakage.
+    """Each learner's law, fitted to the strongest attack's leakage."""
 
-    A robust loss would follow the typical link, and miss the mean where leakage is skewed.
-    """
+    def errors(rows: pd.DataFrame, law: Law) -> np.ndarray:
+        return predict(law, rows) - rows["strongest"].to_numpy()
 
-    def errors(constants: np.ndarray, rows: pd.DataFrame) -> np.ndarray:
-        return predict(Law(*constants), rows) - rows["strongest"].to_numpy()
-
-    fits = {
-        str(kind): least_squares(errors, _GUESS, bounds=(_LOWEST, _HIGHEST), args=(rows,))
-        for kind, rows in links.groupby("learner")
-    }
-    return {kind: Law(*result.x.round(3).tolist()) for kind, result in fits.items()}
+    return {str(kind): fitted_law(partial(errors, rows)) for kind, rows in links.groupby("learner")}
 
 
 def predict(law: Law, rows: pd.DataFrame) -> np.ndarray:

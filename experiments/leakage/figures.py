@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from cflenv.experiments.evaluation.figures import tidy
 from cflenv.experiments.leakage.calibration import MAX_SHORTFALL, PHASES, cells
 from cflenv.experiments.leakage.tapping import Tap
+from cflenv.privacy import Setup
 from cflenv.privacy.inversion import Inversion, Reconstruction
 from cflenv.privacy.quality import align
 
@@ -35,9 +36,7 @@ def reconstruction_figure(
         truth = tap.case.truth.inputs[index, :count]
         frames = frames[:, align(frames[None, -1], truth[None])[0]]
         shown = torch.cat([frames, truth[None]])[:, -_SAMPLES_SHOWN:]
-        _draw_grid(
-            axes, shown.unflatten(-1, tap.setup.input_shape), [*iterations[kind], "original"]
-        )
+        _draw_grid(axes, _as_images(shown, tap.setup), [*iterations[kind], "original"])
         axes.set_title(
             f"{title} link, round {link['round']}\n{kind}, leakage {link['leakage']:.2f}",
             fontsize=10,
@@ -45,6 +44,17 @@ def reconstruction_figure(
         axes.set_xlabel(f"{shown.shape[1]} of {count} samples")
     figure.axes[0].set_ylabel("attack iteration")
     return figure
+
+
+def _as_images(samples: torch.Tensor, setup: Setup) -> torch.Tensor:
+    """A vector becomes a strip, whose grays span two deviations around each feature's mean."""
+    if setup.has_images:
+        return samples.unflatten(-1, setup.input_shape)
+    assert setup.inputs is not None
+    scores = (samples - setup.inputs.mean) / setup.inputs.variance.sqrt().clamp(min=1e-12)
+    return (0.5 + scores / 4)[:, :, None, None].expand(
+        -1, -1, 1, max(setup.num_features // 2, 1), -1
+    )
 
 
 def _draw_grid(axes: Axes, images: torch.Tensor, row_names: Sequence[object]) -> None:

@@ -11,14 +11,16 @@ from torch import Tensor
 from cflenv.common.tensors import map_tree
 from cflenv.envs.batched import BatchedEnv
 from cflenv.experiments.evaluation.rollout import play
+from cflenv.experiments.leakage.membership import membership_auc
 from cflenv.policies.players import PolicyLike
 from cflenv.privacy import Privacy, Setup
-from cflenv.privacy.dlg import choose_attacks, mount, strongest
+from cflenv.privacy.dlg import mount, strongest
 from cflenv.privacy.estimate import Estimate
 from cflenv.privacy.inversion import Inversion, Reconstruction
 from cflenv.privacy.tracking import Tracker
 from cflenv.privacy.wiretap import Case, Tapped, Wiretap
 from cflenv.scenario import ScenarioLike, load_scenario
+from cflenv.simulation.calibration import calibrated
 
 Pick = Callable[[Tapped], Tensor]
 """Chooses among an exchange's exposed links, with a mask ``[networks, devices, slots]``."""
@@ -79,10 +81,13 @@ def _tapped(
     collusion, taps = privacy.collusion, []
     estimate = privacy if isinstance(privacy, Estimate) else Estimate(collusion=collusion)
     for round, env in enumerate(rounds):
-        setup, evidence = env.simulation.protocol, env.evidence
+        evidence = env.evidence
         assert evidence is not None
         if not round:
-            choose_attacks(setup)  # refuses data that cannot be attacked, before the episodes
+            setup = env.simulation.protocol
+            estimate.check(setup)
+            if estimate.needs_calibration(setup):
+                setup = calibrated(env.simulation)
             initial = evidence.update.start[:, 0]
             wiretap = Wiretap(Tracker(setup, collusion=collusion, informed=informed))
             recording = wiretap.start(initial)
@@ -103,6 +108,7 @@ def _tapped(
                 "clarity": score.clarity[links],
                 "num_samples": score.num_samples[links],
                 "estimate": score.leakage[links],
+                "membership_auc": membership_auc(env, tapped, links),
             }
             taps.append(Tap(setup, case, _frame(columns)))
     return taps

@@ -63,7 +63,7 @@ def ladder(task: str, out: Path, quick: bool = False, **options: Any) -> pd.Data
     entries: dict[str, Any] = {}
     for name, method in METHODS[task].items():
         entries[name] = runs = [out / name / f"seed-{seed}" for seed in range(1 if quick else 3)]
-        arguments = method | short
+        arguments: Method = method | short
         seen = scenario.override(arguments.pop("set", {}))
         for seed, run in enumerate(runs):
             train(seen, run, seed=seed, **arguments)

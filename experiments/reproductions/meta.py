@@ -17,9 +17,10 @@ from cflenv.experiments.common.output import save_table
 from cflenv.experiments.common.statistics import bootstrap_interval
 from cflenv.experiments.evaluation.rollout import play
 from cflenv.learning.drifting import DriftingClassification
-from cflenv.learning.learners import Learner, Sgd
+from cflenv.learning.learners import Learner
 from cflenv.learning.meta import Meta
 from cflenv.learning.online import Online
+from cflenv.learning.optimizers import Sgd
 from cflenv.policies.baselines.simple import Nearest
 from cflenv.scenario import Scenario, load_scenario
 

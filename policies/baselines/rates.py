@@ -30,7 +30,9 @@ class Rates:
         bits = action.bits(level)
         if "bits" not in action.controls:
             level, bits = level[:1], torch.full_like(bits[:1], radio.bits_per_value)
-        payloads = payload_bits(simulation.devices.num_values, bits)
+        payloads = payload_bits(simulation.devices.num_sent, bits)
+        if "bits" not in action.controls:
+            payloads = torch.full_like(payloads, layer.payload_bits)
         sinr = radio.least_sinr(payloads, one)[:, :, None]
         usual_snr = radio.least_power_w(layer.payload_bits, one, one) / radio.link_noise_w()
         return cls(level, bits, sinr, usual_snr)

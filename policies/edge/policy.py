@@ -68,7 +68,7 @@ class EdgeActorCritic(ActorCriticPolicy):
         self.num_levels = control_levels(action_space, (offered["mutual"].shape or (0,))[-1])
         self.inputs = Inputs.of(self.observations)
         self.width, self.num_exchanges = width, num_exchanges
-        kwargs = {"features_extractor_class": CombinedExtractor, "log_std_init": -0.5} | kwargs
+        kwargs = {"features_extractor_class": CombinedExtractor, "log_std_init": -0.5, **kwargs}
         ActorCriticPolicy.__init__(self, observation_space, action_space, lr_schedule, **kwargs)
 
     def _build(self, lr_schedule: Schedule) -> None:

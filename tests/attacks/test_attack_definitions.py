@@ -14,7 +14,8 @@ from cflenv.attacks import Attack, Knowledge
 from cflenv.common.randomness import Random
 from cflenv.common.types import Batch, Inbox
 from cflenv.experiments import evaluate
-from cflenv.learning.learners import Bayes, Sgd
+from cflenv.learning.learners import Bayes
+from cflenv.learning.optimizers import Sgd
 
 HONEST = torch.tensor(BYZFL["inputs"][:5])
 RANDOM = Random(torch.tensor([1]), torch.tensor([0]))

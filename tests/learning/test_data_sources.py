@@ -148,7 +148,9 @@ def test_arrays_may_have_channels_last_or_be_vectors_with_any_labels():
     last = np.moveaxis(COLORS, 1, 3)
     assert np.array_equal(Dataset(last, LABELS[:, None], last, LABELS).x_test, COLORS)
     vectors = Dataset(torch.eye(3) * 7, [-1, 1, 5.0], np.eye(3), [5, 5, 1])
-    data = cflenv.load_scenario("small", {"data.source": vectors, "data.validation_size": 1}).data
+    data = cflenv.load_scenario(
+        {"data": {"source": vectors, "validation_size": 1, "standardize": False}}
+    ).data
     task = data.load(torch.device("cpu"))
     assert (task.input_shape, task.num_outputs, task.train.inputs.max()) == ((3,), 3, 7)
     assert task.test.targets.argmax(-1).tolist() == [2, 2, 1]

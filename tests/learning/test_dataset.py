@@ -17,7 +17,7 @@ VECTORS = np.eye(4)
 def inputs(x_train, x_test, **options):
     """What a model is given for both."""
     data = Dataset(x_train, LABELS, x_test, LABELS, **options)
-    task = Images(source=data, downsample=1).load(torch.device("cpu"))
+    task = Images(source=data, downsample=1, standardize=False).load(torch.device("cpu"))
     return np.stack([task.samples.inputs, task.test.inputs])
 
 

@@ -18,7 +18,11 @@ def numbered(labels):
 
 def task_of(labels, validation_size=None):
     data = cflenv.Scenario().data.model_copy(
-        update={"source": numbered(labels), "validation_size": validation_size}
+        update={
+            "source": numbered(labels),
+            "validation_size": validation_size,
+            "standardize": False,
+        }
     )
     return data.load(torch.device("cpu"))
 
@@ -65,6 +69,7 @@ def test_a_custom_partition_sees_and_names_the_users_rows(own_partition):
         return np.arange(num_devices * 20).reshape(num_devices, 20)
 
     settings = {"data.source": numbered(labels), "partition": own_partition(blocks)}
+    settings["data.standardize"] = False
     env = cflenv.batched_env(cflenv.load_scenario("small", settings | {"privacy.kind": "none"}), 2)
     env.reset(0)
     assert [each.tolist() for each in seen] == [labels.tolist()] * 2

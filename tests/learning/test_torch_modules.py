@@ -12,6 +12,7 @@ from torch.nn.utils import parametrizations
 
 import cflenv
 from cflenv.common.types import Batch
+from cflenv.learning.convolution import PatchProducts
 from cflenv.learning.models import WeightSpread
 from cflenv.learning.modules import Cnn, Module, TorchModel
 
@@ -180,7 +181,7 @@ def attend(hidden, *mask_and_dropout, **dropout):
         (lambda x: attend(x, None, 0.5), attend),
     ],
 )
-def test_dropout_is_off_however_it_is_written(dropout, without):
+def test_without_draws_dropout_is_off_however_it_is_written(dropout, without):
     module = Around(dropout)
     before = torch.get_rng_state()
     architecture = Module(module=module).build_for(SHAPE, 10)
@@ -319,7 +320,7 @@ class Counting(nn.Linear):
 @pytest.mark.parametrize(
     ("layers", "message"),
     [
-        ([nn.BatchNorm1d(16), nn.Linear(16, 10)], "layer '1' is a BatchNorm1d"),
+        ([nn.BatchNorm1d(16, momentum=None), nn.Linear(16, 10)], "layer '1' is a BatchNorm1d"),
         ([nn.LazyBatchNorm1d(track_running_stats=False), nn.Linear(16, 10)], "BatchNorm1d"),
         ([Counting()], "buffer '1.calls'"),
         ([Around(lambda x: x + random.random())], "other outputs each time"),
@@ -332,3 +333,14 @@ class Counting(nn.Linear):
 def test_a_module_that_cannot_work_is_refused_by_name(layers, message):
     with pytest.raises(ValueError, match=message):
         Module(module=nn.Sequential(nn.Flatten(), *layers)).build_for(SHAPE, 10)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"stride": 2, "padding": 1}, {"dilation": (1, 2), "padding": (0, 3), "bias": False}],
+)
+def test_products_of_patches_are_torchs_convolution(options):
+    layer, images = nn.Conv2d(3, 4, (2, 3), **options), random_for(2).normal("images", 3, 7, 6)
+    with PatchProducts():
+        ours = layer(images)
+    torch.testing.assert_close(ours, layer(images))

@@ -140,7 +140,7 @@ def test_no_link_no_leakage(kind):
 def test_impossible_attacks_are_refused():
     with pytest.raises(ScenarioError, match="did you mean 'idlg'"):
         tiny({"privacy.kind": "dlg", "privacy.attacks": ["idlgg"]})
-    with pytest.raises(ValueError, match="reconstruct images"):
+    with pytest.raises(ValueError, match="labelled samples"):
         cflenv.batched_env(cflenv.load_scenario("odeyomi", {"privacy.kind": "dlg"})).reset()
     cnn = tiny({"model.kind": "cnn", "privacy.kind": "dlg", "privacy.attacks": ["analytic"]})
     with pytest.raises(ValueError, match="needs a first dense layer"):

@@ -89,9 +89,9 @@ def test_it_stays_in_bounds(overrides):
 
 
 @pytest.mark.parametrize("overrides", [{"model.kind": "cnn"}, {"model.hidden": [65]}])
-def test_outside_its_range_it_refuses(overrides):
-    with pytest.raises(ValueError, match=r'set privacy\.kind to "dlg"'):
-        leakages(OPEN | overrides)
+def test_outside_its_range_it_is_calibrated(overrides):
+    assert cflenv.batched_env(tiny(overrides)).simulation.protocol.law
+    assert cflenv.batched_env(tiny()).simulation.protocol.law is None
 
 
 def test_extrapolation_is_opt_in():

@@ -4,6 +4,7 @@ import random
 import re
 
 import pytest
+import torch
 from scenarios import tiny
 from torch import nn
 
@@ -28,11 +29,13 @@ SETTINGS = {
     "action.controls": [[], ["weights", "bits", "noise"], ["power"]],
     "reward.loss_on": ["validation", "local"],
 }
+SAMPLES = torch.linspace(-1, 1, 192).view(48, 1, 2, 2).repeat(1, 1, 14, 14), torch.arange(48) % 10
+CLIENTS = cflenv.Dataset(*SAMPLES, *SAMPLES, clients_train=torch.arange(48) // 4)
 # Settings that only some kinds have: those that they need, hard ones, and ones that save time.
 BY_KIND = {
     "attack.random": {"scale": [1.0, 1e15, 1e30]},
     "data.drifting_digits": {"downsample": [7]},
-    "data.images": {"downsample": [7]},
+    "data.images": {"downsample": [7], "source": ["digits", CLIENTS]},
     "data.regression": {"dimension": [1]},
     "learner.sgd": {"learning_rate": [0.2, 1e30]},
     "links.graph": {"edges": [[], [[0, 1]], [[0, 1], [1, 0]]]},
@@ -45,7 +48,8 @@ BY_KIND = {
 }
 # How parts that do not go together are refused.
 MISFIT = re.compile(
-    "needs images|reconstruct images|has not been checked|centerpoint takes|must join two|"
+    "needs images|labelled samples|names each sample|set compression|"
+    "centerpoint takes|must join two|"
     "the model (fails|must)|needs the neighbors ranked|action.controls"
 )
 
