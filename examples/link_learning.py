@@ -16,8 +16,10 @@ from cflenv.experiments import evaluate
 from cflenv.experiments.cli.options import assignment
 
 LINKS, MASK, ACTION, REWARD = (("agents", n) for n in ("links", "action_mask", "action", "reward"))
-HONEST = "agents", "info", "honest"
+HONEST, LOSS_TERM = (("agents", "info", name) for name in ("honest", "reward_loss"))
 NUM_NETWORKS = 8
+# A link pays in its own round, so a short horizon loses little and saves much noise.
+DISCOUNT = 0.8
 
 
 class LinkNetwork(nn.Module):
@@ -80,7 +82,7 @@ def collect(env, inputs, policy, *kept):
     played = env.rollout(env.batched.scenario.num_rounds, TensorDictSequential(inputs, policy))
     inputs(played["next"])
     seen = LINKS, MASK, "state"
-    after = [("next", key) for key in (*seen, REWARD, HONEST, "done", "terminated")]
+    after = [("next", key) for key in (*seen, REWARD, HONEST, LOSS_TERM, "done", "terminated")]
     played = played.select(*seen, ACTION, *after, *kept)
     return played, team_mean(played, played["next", REWARD]).sum(1).mean().item()
 
@@ -91,13 +93,15 @@ def team_mean(played, values):
     return (values * honest).sum(-2) / honest.sum(-2)
 
 
-def progress(rewards):
-    """Each round's change in reward, centered on that round's mean and scaled.
+def progress(played, pay):
+    """What ``pay`` makes of each round's change in the loss term and its costs, standardized.
 
-    A reward is mostly the loss that earlier rounds left. Discounted sums of its changes rank
-    policies as those of the rewards do, and leave that part out.
+    A reward is mostly the loss that earlier rounds left. These have the same discounted sums as the
+    rewards do, up to a factor, and leave that part out.
     """
-    change = rewards.diff(dim=1, prepend=torch.zeros_like(rewards[:, :1]))
+    loss = pay(played["next", LOSS_TERM])
+    change = loss.diff(dim=1, prepend=torch.zeros_like(loss[:, :1]))
+    change += (1 - DISCOUNT) * (pay(played["next", REWARD]) - loss)
     change = change - change.mean([0, *range(2, change.ndim)], keepdim=True)
     return change / (change.std() + 1e-8)
 

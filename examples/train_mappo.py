@@ -3,9 +3,12 @@
 It needs ``pip install "cflenv[torchrl]"``. docs/other-libraries.md has the commands.
 """
 
+from functools import partial
+
 import torch
 from link_learning import (
     ACTION,
+    DISCOUNT,
     HONEST,
     LINKS,
     MASK,
@@ -39,6 +42,11 @@ class Critic(nn.Module):
         return self.agent(shared, links.mean(-2))
 
 
+def own_and_team(played, rewards):
+    """An agent's own reward tells most about its choice; the team's adds the effect on others."""
+    return rewards + team_mean(played, rewards)[..., None, :]
+
+
 def train(scenario, seed, num_batches):
     env, network, inputs = prepare(scenario, seed)
     # Under binary, an agent's action is k decisions.
@@ -56,16 +64,14 @@ def train(scenario, seed, num_batches):
         actor, TensorDictModule(critic, ["state", LINKS], [VALUE]), entropy_coeff=0.003
     )
     ppo.set_keys(action=ACTION, reward=REWARD, value=VALUE, done=DONE, terminated=TERMINATED)
-    # A link pays in its own round, so a short horizon loses little and saves much noise.
-    ppo.make_value_estimator(gamma=0.8, lmbda=0.5)
+    ppo.make_value_estimator(gamma=DISCOUNT, lmbda=0.5)
     optimizer = torch.optim.Adam(ppo.parameters(), LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, num_batches)
 
     for _ in range(num_batches):
         played, mean_return = collect(env, inputs, actor, *actor.log_prob_keys)
         after = played["next"]
-        # An agent's own reward tells most about its choice; the team's adds the effect on others.
-        after[REWARD] = progress(after[REWARD] + team_mean(played, after[REWARD])[..., None, :])
+        after[REWARD] = progress(played, partial(own_and_team, played))
         for key in (DONE, TERMINATED):
             after[key] = after[key[-1]][..., None].expand_as(after[REWARD])
         with torch.no_grad():

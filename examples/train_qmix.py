@@ -3,13 +3,15 @@
 It needs ``pip install "cflenv[torchrl]"``. docs/other-libraries.md has the commands.
 """
 
+from functools import partial
+
 import torch
 from link_learning import (
     ACTION,
+    DISCOUNT,
     HONEST,
     LINKS,
     MASK,
-    REWARD,
     collect,
     main,
     prepare,
@@ -61,8 +63,7 @@ def train(scenario, seed, num_batches):
     mixer = HonestMixer(env.observation_spec["state"].shape[-1], env.batched.num_agents)
     mixer = TensorDictModule(mixer, [CHOSEN, HONEST, "state"], ["chosen_action_value"])
     qmix = QMixerLoss(greedy, mixer, action_space="categorical", loss_function="smooth_l1")
-    # A link pays in its own round, so a short horizon loses little and saves much noise.
-    qmix.make_value_estimator(gamma=0.8)
+    qmix.make_value_estimator(gamma=DISCOUNT)
     target = SoftUpdate(qmix, tau=0.05)
     optimizer = torch.optim.Adam(qmix.parameters(), LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, num_batches)
@@ -77,7 +78,7 @@ def train(scenario, seed, num_batches):
     for batch in range(num_batches):
         epsilon = max(1 - 3 * batch / num_batches, 0.15)
         played, mean_return = collect(env, inputs, exploring)
-        played["next", "reward"] = progress(team_mean(played, played["next", REWARD]))
+        played["next", "reward"] = progress(played, partial(team_mean, played))
         # Roles last for the episode, but info tells them only after a step.
         played[HONEST] = played["next", HONEST]
         replay.extend(played.reshape(-1))
