@@ -18,7 +18,6 @@ from cflenv.experiments.exploitation.worst_case import (
     exploit,
 )
 from cflenv.experiments.reproductions.robustness_matches import POLICY, Arena
-from cflenv.policies.players import PolicyLike
 from cflenv.scenario import load_scenario
 
 CONDITIONS: dict[str, Table] = {
@@ -40,19 +39,15 @@ class Defense:
     num_generations: int
     num_seeds: int
     overrides: Table = field(default_factory=dict)
-    policy: PolicyLike = POLICY
     knows: Level = "all"
 
 
 _GUARDED, _LEARNED = {"kind": "guarded"}, {"kind": "learned"}
 DEFENSES = {
     "mean": Defense({"kind": "mean"}, 4, 4),
-    "median": Defense({"kind": "median"}, 8, 4),
     "clipped_gossip": Defense({"kind": "clipped_gossip", "radius": 0.1}, 8, 4),
-    "ubar": Defense({"kind": "ubar"}, 12, 4),
     "guarded": Defense(_GUARDED, 12, 8),
     "guarded, local attackers": Defense(_GUARDED, 16, 8, knows="local"),
-    "guarded, trust links": Defense(_GUARDED, 12, 4, {"attack.links": "policy"}, "trust"),
     "learned": Defense(_LEARNED, 48, 8),
     **{
         f"learned, {name}": Defense(_LEARNED, 8 if name == "wide" else 12, 4, overrides)
@@ -109,10 +104,10 @@ def worst_cases(name: str, defense: Defense, out: Path, library: dict[str, Table
     """The defense's folder under ``out`` holds all attacks' results, and its best response."""
     folder = out / name.replace(", ", "-").replace(" ", "_")
     if not (folder / RESULTS_NAME).exists():
-        # Leakage and the validation loss only take time: neither policy reads a reward.
+        # Leakage and the validation loss only take time: the policy reads no reward.
         quiet = {"privacy.kind": "none", "reward.loss_on": "local"}
         exploit(
-            defense.policy,
+            POLICY,
             load_scenario({"aggregation": defense.rule, **quiet, **defense.overrides}),
             folder,
             knows=defense.knows,
