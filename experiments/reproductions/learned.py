@@ -62,7 +62,7 @@ def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
     short = {"num_rounds": 2} if quick else {}
     conditions = {"shards": CONDITIONS["shards"]} if quick else CONDITIONS
     arenas = {
-        name: Arena(out / ".matches", range(2 if quick else 24), overrides | short)
+        name: Arena(out / ".matches", range(2 if quick else 12), overrides | short)
         for name, overrides in conditions.items()
     }
     save_table(without_attackers(arenas), out / "without_attackers.csv")
