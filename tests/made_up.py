@@ -11,6 +11,7 @@ from cflenv.experiments.evaluation.summary import summarize
 _SAME = {
     **{"links": 1.0, "linked_rounds": 1.0, "fallback_rounds": 0.0},
     **{"overrides": "{}", "settings": "{}", "made_for": "made up"},
+    **{"elapsed_s": 2.0, "spent_j": 4.0},
     **{"idle_network": False, "idle_rule": False},
 }
 
@@ -36,7 +37,7 @@ def results_of(returns, grid_keys=()):
                 )
             ]
     episodes = pd.DataFrame(rows).assign(**_SAME)
-    halves = {name: episodes[name] / 2 for name in ("return", "accuracy")}
+    halves = {name: episodes[name] / 2 for name in ("return", "accuracy", "elapsed_s", "spent_j")}
     rounds = pd.concat([episodes.assign(round=1, **halves), episodes.assign(round=2)])
     labels = {cell["policy"]: cell["policy"] for cell in cells}
     summary, overall = with_scores(summarize(pd.DataFrame(cells), episodes), episodes, labels)

@@ -24,7 +24,7 @@ def test_it_learns_not_to_ask_for_links_that_it_cannot_afford(
 ):
     costly = {"radio.bandwidth_hz": 1, "reward.delay_weight": 20, "attack.links": "policy"}
     scenario, shared = tiny({"action.kind": kind, **costly}), example("link_learning")
-    monkeypatch.setattr(example("train_qmix"), "NUM_UPDATES", 6)
+    monkeypatch.setattr(example("train_qmix"), "NUM_UPDATES", 12)
     *_, (network, _) = example(name).train(scenario, 0, 6)
     assert (network.value.weight != 0).any()
     for seed in range(2):

@@ -30,7 +30,6 @@ CONDITIONS: dict[str, Table] = {
     "wide": {"model.hidden": [40]},
     "fashion": {"data.source": "fashion_mnist"},
 }
-_CAUTIONS = (-1.0, 0.0, 1.0, 2.0, 3.0)
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,6 @@ def reproduce(out: Path, *, quick: bool = False) -> pd.DataFrame:
         for name, overrides in conditions.items()
     }
     save_table(without_attackers(arenas), out / "without_attackers.csv")
-    save_table(by_caution(out / ".matches", 1 if quick else 12, short), out / "caution.csv")
     defenses = {"learned": Defense(_LEARNED, 1, 1, short)} if quick else DEFENSES
     library = {"none": LIBRARY["none"], "backdoor": LIBRARY["backdoor"]} if quick else LIBRARY
     table = pd.DataFrame(worst_cases(name, each, out, library) for name, each in defenses.items())
@@ -82,22 +80,6 @@ def without_attackers(arenas: dict[str, Arena]) -> pd.DataFrame:
         lead = ours - mean
         rows.append((name, rule["kind"], ours.mean(), lead.mean(), *bootstrap_interval(lead)))
     return pd.DataFrame(rows, columns=["condition", "rule", "accuracy", "lead", "low", "high"])
-
-
-def by_caution(cache: Path, num_seeds: int, overrides: Table) -> pd.DataFrame:
-    """What stopping the backdoor costs without attackers."""
-    rules: list[Table] = [
-        {"kind": "mean"},
-        _GUARDED,
-        *(_LEARNED | {"caution": each} for each in _CAUTIONS),
-    ]
-    rows = []
-    for rule, name in product(rules, ("alpha 0.5", "shards")):
-        arena = Arena(cache, range(num_seeds), CONDITIONS[name] | overrides)
-        honest, planted = (arena.play(rule, attack).mean() for attack in ("none", "backdoor"))
-        results = {"accuracy": honest["accuracy"], "backdoor_success": planted["backdoor_success"]}
-        rows.append({"condition": name, "caution": None, **rule, **results})
-    return pd.DataFrame(rows)
 
 
 def worst_cases(name: str, defense: Defense, out: Path, library: dict[str, Table]) -> Table:

@@ -38,6 +38,10 @@ def test_gaps_are_paired_and_ordered_with_the_centralized_last():
     weak = found.pop("s_accuracy_gap_by_round").axes[1]
     assert weak.get_title() == "weak"
     assert weak.lines[0].get_xydata() == pytest.approx(np.array([[1, 0.045], [2, 0.09]]))
+    for cost, total in ("time", 2), ("energy", 4):
+        (axes,) = found.pop(f"s_accuracy_by_{cost}").axes
+        final = (EPISODES.mean() - 9) / 100
+        assert axes.lines[1].get_xydata() == pytest.approx(np.outer([0.5, 1], [total, final]))
     assert not found
 
 

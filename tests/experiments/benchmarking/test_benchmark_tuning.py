@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("here", "no_report")
 def test_a_baseline_is_tuned_once_on_training_episodes_and_gains(monkeypatch):
     scenario, play, streams = tiny({"radio.bandwidth_hz": 4000}), search.play, []
 
-    def watched(*arguments, evaluation):
+    def watched(*arguments, evaluation, torch_device):
         streams.append(evaluation)
         return play(*arguments, evaluation=evaluation)
 
@@ -51,7 +51,7 @@ def test_only_named_baselines_on_new_content_are_tuned():
 
 
 def test_luck_on_the_seeds_of_the_search_does_not_replace_the_start(monkeypatch):
-    def noise_alone(baselines, scenario, seeds):
+    def noise_alone(baselines, scenario, seeds, torch_device):
         return generator.normal(-100, 5, (len(baselines), len(seeds)))
 
     generator = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from cflenv.experiments.evaluation import episodes
 
 @pytest.fixture
 def batches_of_two(monkeypatch):
-    monkeypatch.setattr(episodes, "batch_size", lambda scenario: 2)
+    monkeypatch.setattr(episodes, "batch_size", lambda scenario, torch_device: 2)
 
 
 def files(folder):

@@ -19,5 +19,5 @@ def test_no_timetable_can_arrange_meetings():
     scenario = cflenv.load_scenario("matching", {"num_rounds": 10})
     ordered = scenario.override({"network.shuffle_neighbors": False})
     shuffled, fixed = (evaluate(Timetable(each, 1, 1.0), each, [0]) for each in (scenario, ordered))
-    assert shuffled["links"][0] < 0.08
+    assert shuffled["links"][0] < 0.25  # One request in six is answered, by luck.
     assert fixed["links"][0] > 0.4

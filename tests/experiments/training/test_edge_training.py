@@ -14,10 +14,12 @@ BARE = {"observation.kind": "bare", "observation.num_hops": 0}
 
 
 def test_ppo_learns_to_agree_on_partners(tmp_path):
-    """Asking at random among six links a seventh of the devices."""
+    """Of requests at random, about a fifth are answered."""
     scenario = tiny_task("matching", {"num_rounds": 25, "reward.request_weight": 0.05})
-    model = train(scenario, tmp_path, steps=22_000, ppo_settings={"batch_size": 320})
-    assert evaluate(model, seeds=range(4))["links"].mean() > 0.3
+    model = train(scenario, tmp_path, steps=16_000, ppo_settings={"batch_size": 320})
+    links, cost = evaluate(model, seeds=range(4))[["links", "reward_requests"]].mean()
+    assert links > 0.1
+    assert links / (links - cost / 0.05) > 0.4
 
 
 @pytest.mark.parametrize(
